@@ -1,0 +1,28 @@
+//! The nouns that every stage shares: series, buckets, mergeable values and batches.
+//! Nothing here does I/O or reads a clock.
+
+mod batch;
+mod bucket;
+pub mod codec;
+mod gauge;
+mod number;
+mod pattern;
+mod retention;
+mod series;
+mod set;
+mod table;
+mod timer;
+mod value;
+
+pub use batch::{Batch, Entry, Header, Item, Items, SessionEvent};
+pub use bucket::{Bucket, MAX_AHEAD, Micros, Minute, SECOND, Step, Steps, minute_of};
+pub use codec::Damaged;
+pub use gauge::{Current, Gauge, Stat};
+pub use number::Number;
+pub use pattern::Pattern;
+pub use retention::Retention;
+pub use series::{Kind, Series};
+pub use set::Set;
+pub use table::Table;
+pub use timer::{Timer, Unit};
+pub use value::Value;

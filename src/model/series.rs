@@ -1,0 +1,153 @@
+//! A series' identity: a name, a type and sorted tags, held as one string.
+//!
+//! The string is `name 01 type (01 key 02 value)*`. Names and tags hold no control characters, so
+//! nothing needs escaping, and byte order is order by name, then type, then tags.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+const PART: char = '\x01';
+const VALUE: char = '\x02';
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Counter,
+    Gauge,
+    Set,
+    Timer,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 4] = [Kind::Counter, Kind::Gauge, Kind::Set, Kind::Timer];
+
+    pub fn name(self) -> &'static str {
+        ["counter", "gauge", "set", "timer"][self as usize]
+    }
+
+    pub(super) fn letter(self) -> u8 {
+        self.name().as_bytes()[0]
+    }
+
+    pub(super) fn from_letter(letter: u8) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|kind| kind.letter() == letter)
+    }
+
+    /// Timers and sets are sketches, which grow with their samples.
+    pub fn is_sketch(self) -> bool {
+        matches!(self, Kind::Set | Kind::Timer)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Series<S = Box<str>>(S);
+
+impl Series {
+    /// Of tags with the same key, the last wins.
+    pub fn new<K: AsRef<str>, V: AsRef<str>>(name: &str, kind: Kind, tags: &[(K, V)]) -> Series {
+        let mut sorted: smallvec::SmallVec<[(&str, &str); 16]> =
+            tags.iter().rev().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
+        sorted.sort_by_key(|tag| tag.0);
+        sorted.dedup_by_key(|tag| tag.0);
+        let length = sorted.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>();
+        let mut text = String::with_capacity(name.len() + 2 + length);
+        text.push_str(name);
+        text.extend([PART, kind.letter().into()]);
+        for (key, value) in sorted {
+            text.push(PART);
+            text.push_str(key);
+            text.push(VALUE);
+            text.push_str(value);
+        }
+        Series(text.into())
+    }
+
+    pub fn untagged(name: &str, kind: Kind) -> Series {
+        Series::new::<&str, &str>(name, kind, &[])
+    }
+
+    /// What the text of every series with exactly this name starts with.
+    pub fn prefix_of(name: &str) -> String {
+        format!("{name}{PART}")
+    }
+}
+
+impl<S: AsRef<str>> Series<S> {
+    /// Takes back what [`Series::text`] gave.
+    pub fn from_text(text: S) -> Series<S> {
+        Series(text)
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.as_ref()
+    }
+
+    pub fn borrowed(&self) -> Series<&str> {
+        Series(self.text())
+    }
+
+    pub fn owned(&self) -> Series {
+        Series(self.text().into())
+    }
+
+    fn split(&self) -> (&str, &str) {
+        self.text().split_once(PART).unwrap_or((self.text(), ""))
+    }
+
+    pub fn name(&self) -> &str {
+        self.split().0
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.split().1.bytes().next().and_then(Kind::from_letter).unwrap_or(Kind::Counter)
+    }
+
+    pub fn has_tags(&self) -> bool {
+        self.split().1.len() > 1
+    }
+
+    /// Sorted by key.
+    pub fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.split().1.split(PART).filter_map(|tag| tag.split_once(VALUE))
+    }
+
+    /// The series that takes this one's samples when a limit leaves no room for it.
+    pub fn overflow(&self) -> Series {
+        Series::new(self.name(), self.kind(), &[("overflow", "true")])
+    }
+}
+
+/// `name{key=value,…}`, for messages.
+impl<S: AsRef<str>> fmt::Display for Series<S> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())?;
+        let tags: Vec<String> = self.tags().map(|(key, value)| format!("{key}={value}")).collect();
+        if tags.is_empty() { Ok(()) } else { write!(out, "{{{}}}", tags.join(",")) }
+    }
+}
+
+/// `name`, `type` and `tags`, as the API shows them.
+impl<S: AsRef<str>> Serialize for Series<S> {
+    fn serialize<To: Serializer>(&self, serializer: To) -> Result<To::Ok, To::Error> {
+        let mut map = serializer.serialize_map(Some(3))?;
+        map.serialize_entry("name", self.name())?;
+        map.serialize_entry("type", &self.kind())?;
+        map.serialize_entry("tags", &self.tags().collect::<BTreeMap<_, _>>())?;
+        map.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_are_sorted_and_the_last_repeat_wins() {
+        let series = Series::new("a", Kind::Timer, &[("z", "1"), ("b", "2"), ("z", "3")]);
+        assert_eq!((series.name(), series.kind()), ("a", Kind::Timer));
+        assert_eq!(series.tags().collect::<Vec<_>>(), [("b", "2"), ("z", "3")]);
+    }
+}

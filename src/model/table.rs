@@ -1,0 +1,194 @@
+//! A hash table from byte strings to values, built for millions of short keys.
+//!
+//! Keys share one buffer, so an entry costs no allocation, and each entry has a small id that stays
+//! valid until it is removed. A key may be given in two parts, to be looked up where it lies.
+
+use std::hash::{BuildHasher, Hasher};
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+
+const LENGTH_BITS: u32 = 24;
+
+#[derive(Debug)]
+struct Slot<T> {
+    /// The key's offset in `text`, and its length in the low bits.
+    span: u64,
+    value: Option<T>,
+}
+
+#[derive(Debug)]
+pub struct Table<T> {
+    /// Hashes and ids. With the hash at hand, growing never reads a key.
+    index: HashTable<(u32, u32)>,
+    slots: Vec<Slot<T>>,
+    free: Vec<u32>,
+    text: Vec<u8>,
+    garbage: usize,
+    seed: foldhash::fast::RandomState,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Table<T> {
+        let seed = Default::default();
+        Table { index: HashTable::new(), slots: Vec::new(), free: Vec::new(), text: Vec::new(), garbage: 0, seed }
+    }
+}
+
+#[inline]
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+#[inline]
+fn range(span: u64) -> std::ops::Range<usize> {
+    let start = (span >> LENGTH_BITS) as usize;
+    start..start + (span & ((1 << LENGTH_BITS) - 1)) as usize
+}
+
+impl<T> Table<T> {
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    /// Every id is below this.
+    pub fn id_bound(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// The memory that its entries use.
+    pub fn bytes(&self) -> usize {
+        self.len() * (size_of::<Slot<T>>() + 16) + self.text.len() - self.garbage
+    }
+
+    /// A table's keys must always be split at the same place.
+    #[inline]
+    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
+        let mut hasher = self.seed.build_hasher();
+        hasher.write(head);
+        hasher.write(tail);
+        (hasher.finish() >> 32) as u32
+    }
+
+    #[inline]
+    pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<u32> {
+        let hash = self.hash(head, tail);
+        let same = |&(other, id): &(u32, u32)| {
+            other == hash && self.key(id).split_at_checked(head.len()) == Some((head, tail))
+        };
+        self.index.find(spread(hash), same).map(|found| found.1)
+    }
+
+    /// Adds a key that is not in the table. Keys are shorter than 16 MiB.
+    pub fn insert(&mut self, head: &[u8], tail: &[u8], value: T) -> u32 {
+        if self.garbage > self.text.len() / 2 + 4096 {
+            self.compact();
+        }
+        let slot = Slot {
+            span: (self.text.len() as u64) << LENGTH_BITS | (head.len() + tail.len()) as u64,
+            value: Some(value),
+        };
+        self.text.extend_from_slice(head);
+        self.text.extend_from_slice(tail);
+        let id = self.free.pop().unwrap_or(self.id_bound());
+        match self.slots.get_mut(id as usize) {
+            Some(place) => *place = slot,
+            None => self.slots.push(slot),
+        }
+        let hash = self.hash(head, tail);
+        self.index.insert_unique(spread(hash), (hash, id), |entry| spread(entry.0));
+        id
+    }
+
+    /// `head` is the length of the first part of the entry's key.
+    pub fn remove(&mut self, id: u32, head: usize) -> Option<T> {
+        let value = self.slots.get_mut(id as usize)?.value.take()?;
+        let key = self.key(id);
+        let (length, (head, tail)) = (key.len(), key.split_at(head));
+        let hash = self.hash(head, tail);
+        self.index.find_entry(spread(hash), |entry| entry.1 == id).expect("every entry is indexed").remove();
+        self.garbage += length;
+        self.free.push(id);
+        Some(value)
+    }
+
+    fn compact(&mut self) {
+        let mut text = Vec::with_capacity(self.text.len() - self.garbage);
+        for slot in &mut self.slots {
+            let key = if slot.value.is_some() { &self.text[range(slot.span)] } else { &[] };
+            slot.span = (text.len() as u64) << LENGTH_BITS | key.len() as u64;
+            text.extend_from_slice(key);
+        }
+        (self.text, self.garbage) = (text, 0);
+    }
+
+    #[inline]
+    pub fn key(&self, id: u32) -> &[u8] {
+        &self.text[range(self.slots[id as usize].span)]
+    }
+
+    /// The key of a table that holds text.
+    pub fn text(&self, id: u32) -> &str {
+        str::from_utf8(self.key(id)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn get(&self, id: u32) -> Option<&T> {
+        self.slots.get(id as usize)?.value.as_ref()
+    }
+
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.slots.get_mut(id as usize)?.value.as_mut()
+    }
+
+    /// An entry's key together with its value.
+    pub fn entry_mut(&mut self, id: u32) -> Option<(&[u8], &mut T)> {
+        let slot = self.slots.get_mut(id as usize)?;
+        Some((&self.text[range(slot.span)], slot.value.as_mut()?))
+    }
+}
+
+impl<T> Index<u32> for Table<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: u32) -> &T {
+        self.get(id).expect("the id is of a present entry")
+    }
+}
+
+impl<T> IndexMut<u32> for Table<T> {
+    fn index_mut(&mut self, id: u32) -> &mut T {
+        self.get_mut(id).expect("the id is of a present entry")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn behaves_as_a_map_under_churn() {
+        let (mut table, mut model) = (Table::default(), HashMap::new());
+        let mut random = fastrand::Rng::with_seed(2);
+        for turn in 0..20_000 {
+            let key = format!("key-{}", random.u32(..500));
+            let found = table.find(b"head", key.as_bytes());
+            assert_eq!(found.map(|id| table[id]), model.get(&key).copied());
+            match found {
+                Some(id) => assert_eq!(table.remove(id, 4), model.remove(&key)),
+                None => {
+                    table.insert(b"head", key.as_bytes(), turn);
+                    model.insert(key, turn);
+                }
+            }
+        }
+        assert!(table.text.len() < 20_000 && table.id_bound() <= 500);
+    }
+}

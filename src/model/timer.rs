@@ -1,0 +1,216 @@
+//! A mergeable sketch of weighted samples.
+//!
+//! A sample is rounded to six bits of mantissa, which moves it by at most 1/128 (0.78%), and
+//! samples that round alike share a bin. Bins are never collapsed, so the bound holds for every
+//! percentile after any merge. The size is at most 64 bins for each power of two that is met.
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, Damaged};
+
+const DROPPED_BITS: u32 = 52 - 6;
+
+/// The order of the variants is part of the stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Unit {
+    #[default]
+    Unknown,
+    Milliseconds,
+    Seconds,
+}
+
+impl Unit {
+    pub fn symbol(self) -> Option<&'static str> {
+        [None, Some("ms"), Some("s")][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Timer {
+    pub unit: Unit,
+    pub count: f64,
+    pub sum: f64,
+    pub min: f64,
+    pub max: f64,
+    /// Bins and their weights: sorted and distinct up to `settled`, then as they arrived.
+    bins: Vec<(i32, f64)>,
+    settled: usize,
+}
+
+/// Bins sort as their values do.
+#[inline]
+fn bin_of(value: f64) -> i32 {
+    let bin = ((value.abs().to_bits() + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS) as i32;
+    if value < 0.0 { -bin } else { bin }
+}
+
+fn value_of(bin: i32) -> f64 {
+    f64::from_bits(u64::from(bin.unsigned_abs()) << DROPPED_BITS).copysign(bin.into())
+}
+
+impl Timer {
+    pub fn new(unit: Unit) -> Timer {
+        Timer { unit, ..Timer::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bins.is_empty()
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64, weight: f64) {
+        self.widen(value, value);
+        self.count += weight;
+        self.sum += value * weight;
+        self.bins.push((bin_of(value), weight));
+        self.settle_if_due();
+    }
+
+    pub fn merge(&mut self, other: &Timer) {
+        if other.is_empty() {
+            return;
+        }
+        self.unit = if self.is_empty() || self.unit == other.unit { other.unit } else { Unit::Unknown };
+        self.widen(other.min, other.max);
+        self.count += other.count;
+        self.sum += other.sum;
+        self.bins.extend_from_slice(&other.bins);
+        self.settle_if_due();
+    }
+
+    /// The same samples, each multiplied by a positive factor and so rounded a second time.
+    pub fn scaled(&self, factor: f64) -> Timer {
+        let bins = self.bins.iter().map(|&(bin, weight)| (bin_of(value_of(bin) * factor), weight)).collect();
+        let (sum, min, max) = (self.sum * factor, self.min * factor, self.max * factor);
+        Timer { unit: self.unit, count: self.count, sum, min, max, bins, settled: 0 }
+    }
+
+    /// Empties it, and keeps its unit and its room.
+    pub fn clear(&mut self) {
+        self.bins.clear();
+        (self.count, self.sum, self.settled) = (0.0, 0.0, 0);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.bins.capacity() * size_of::<(i32, f64)>()
+    }
+
+    #[inline]
+    fn widen(&mut self, min: f64, max: f64) {
+        (self.min, self.max) = if self.is_empty() { (min, max) } else { (self.min.min(min), self.max.max(max)) };
+    }
+
+    #[inline]
+    fn settle_if_due(&mut self) {
+        if self.bins.len() >= 2 * self.settled + 128 {
+            self.settle();
+        }
+    }
+
+    /// Sorts the bins and joins repeats.
+    pub fn settle(&mut self) {
+        if self.settled == self.bins.len() {
+            return;
+        }
+        let (low, high) =
+            self.bins.iter().fold((i32::MAX, i32::MIN), |(low, high), bin| (low.min(bin.0), high.max(bin.0)));
+        let span = high.abs_diff(low) as usize;
+        // Real timings crowd into a few powers of two, where counting beats comparing.
+        if span < 16 * self.bins.len() {
+            let mut weights = vec![0.0; span + 1];
+            for &(bin, weight) in &self.bins {
+                weights[bin.abs_diff(low) as usize] += weight;
+            }
+            let mut kept = 0;
+            self.bins.push((0, 0.0));
+            for (bin, weight) in (low..=high).zip(weights) {
+                self.bins[kept] = (bin, weight);
+                kept += usize::from(weight != 0.0);
+            }
+            self.bins.truncate(kept);
+        } else {
+            self.bins.sort_unstable_by_key(|bin| bin.0);
+            self.bins.dedup_by(|repeat, first| {
+                let same = repeat.0 == first.0;
+                if same {
+                    first.1 += repeat.1;
+                }
+                same
+            });
+        }
+        self.settled = self.bins.len();
+    }
+
+    /// The smallest sample with at least the share `q` of all weight at or below it.
+    pub fn quantile(&mut self, q: f64) -> Option<f64> {
+        self.settle();
+        if self.is_empty() {
+            return None;
+        }
+        if q <= 0.0 || q >= 1.0 {
+            return Some(if q <= 0.0 { self.min } else { self.max });
+        }
+        // The slack keeps 0.9 × 10 at rank 9, whichever way the product rounds.
+        let rank = q * self.count * (1.0 - 1e-12);
+        let mut below = 0.0;
+        let found = self.bins.iter().find(|bin| {
+            below += bin.1;
+            below >= rank
+        });
+        Some(found.map_or(self.max, |bin| value_of(bin.0).max(self.min).min(self.max)))
+    }
+
+    /// Each bin is its distance from the one before, then its weight: a whole number, or 0 and a float.
+    pub(super) fn encode(&mut self, out: &mut Vec<u8>) {
+        self.settle();
+        codec::put(out, &(self.unit, self.count, self.sum, self.min, self.max));
+        let mut previous = 0;
+        for &(bin, weight) in &self.bins {
+            let whole = weight as u64;
+            if whole as f64 == weight {
+                codec::put(out, &(bin.wrapping_sub(previous), whole));
+            } else {
+                codec::put(out, &(bin.wrapping_sub(previous), 0u64, weight));
+            }
+            previous = bin;
+        }
+    }
+
+    pub(super) fn decode(mut bytes: &[u8]) -> Result<Timer, Damaged> {
+        let (unit, count, sum, min, max) = codec::take(&mut bytes)?;
+        let mut bins = Vec::with_capacity(bytes.len() / 2);
+        let mut bin = 0i32;
+        while !bytes.is_empty() {
+            let (distance, whole): (i32, u64) = codec::take(&mut bytes)?;
+            bin = bin.checked_add(distance).filter(|_| distance > 0 || bins.is_empty()).ok_or(Damaged)?;
+            bins.push((bin, if whole == 0 { codec::take(&mut bytes)? } else { whole as f64 }));
+        }
+        Ok(Timer { unit, count, sum, min, max, settled: bins.len(), bins })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_percentiles_are_within_one_percent() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for spread in [0.1, 5.0, 200.0] {
+            let mut samples: Vec<f64> =
+                (0..5000).map(|_| ((random.f64() - 0.5) * spread).exp() * f64::from(random.i8(-1..3))).collect();
+            let mut merged = Timer::default();
+            for chunk in samples.chunks(77) {
+                let (mut part, mut bytes) = (Timer::default(), Vec::new());
+                chunk.iter().for_each(|sample| part.add(*sample, 1.0));
+                part.encode(&mut bytes);
+                merged.merge(&Timer::decode(&bytes).unwrap());
+            }
+            samples.sort_by(f64::total_cmp);
+            for permille in 1..=1000 {
+                let (exact, sketched) = (samples[permille * 5 - 1], merged.quantile(permille as f64 / 1000.0).unwrap());
+                assert!((sketched - exact).abs() <= exact.abs() / 128.0, "{sketched} for {exact}");
+            }
+        }
+    }
+}

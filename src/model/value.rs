@@ -1,0 +1,91 @@
+//! What a series gathered over some time, of any type, and its stored form.
+
+use super::codec::{self, Damaged};
+use super::{Gauge, Kind, Number, Set, Timer};
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Counter(Number),
+    Gauge(Box<Gauge>),
+    Set(Box<Set>),
+    Timer(Box<Timer>),
+}
+
+impl Value {
+    pub fn empty(kind: Kind) -> Value {
+        match kind {
+            Kind::Counter => Value::Counter(Number::default()),
+            Kind::Gauge => Value::Gauge(Box::default()),
+            Kind::Set => Value::Set(Box::default()),
+            Kind::Timer => Value::Timer(Box::default()),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Value::Counter(_) => Kind::Counter,
+            Value::Gauge(_) => Kind::Gauge,
+            Value::Set(_) => Kind::Set,
+            Value::Timer(_) => Kind::Timer,
+        }
+    }
+
+    /// Adds what came later. A value of another type is ignored.
+    pub fn merge(&mut self, later: &Value) {
+        match (self, later) {
+            (Value::Counter(number), Value::Counter(more)) => *number += *more,
+            (Value::Gauge(gauge), Value::Gauge(more)) => gauge.merge(more),
+            (Value::Set(set), Value::Set(more)) => set.merge(more),
+            (Value::Timer(timer), Value::Timer(more)) => timer.merge(more),
+            _ => {}
+        }
+    }
+
+    /// The memory that a sketch holds.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Value::Set(set) => set.heap_bytes(),
+            Value::Timer(timer) => timer.heap_bytes(),
+            Value::Counter(_) | Value::Gauge(_) => 0,
+        }
+    }
+
+    /// Merges into a place that may still be empty.
+    pub fn merge_into(self, place: &mut Option<Value>) {
+        match place {
+            Some(earlier) => earlier.merge(&self),
+            None => *place = Some(self),
+        }
+    }
+
+    /// The type's letter, then the value. Sketches are put in order first, hence `mut`.
+    pub fn encode(&mut self, out: &mut Vec<u8>) {
+        out.push(self.kind().letter());
+        match self {
+            Value::Counter(number) if number.fraction == 0.0 => codec::put(out, &{ number.whole }),
+            Value::Counter(number) => codec::put(out, &(number.whole, number.fraction)),
+            Value::Gauge(gauge) => codec::put(out, gauge),
+            Value::Set(set) => set.encode(out),
+            Value::Timer(timer) => timer.encode(out),
+        }
+    }
+
+    pub fn kind_of(bytes: &[u8]) -> Result<Kind, Damaged> {
+        bytes.first().copied().and_then(Kind::from_letter).ok_or(Damaged)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Value, Damaged> {
+        let kind = Value::kind_of(bytes)?;
+        let mut bytes = &bytes[1..];
+        Ok(match kind {
+            Kind::Counter => {
+                let whole = codec::take(&mut bytes)?;
+                let fraction = if bytes.is_empty() { 0.0 } else { codec::take(&mut bytes)? };
+                Value::Counter(Number { whole, fraction })
+            }
+            Kind::Gauge => Value::Gauge(codec::take(&mut bytes)?),
+            Kind::Set => Value::Set(Box::new(Set::decode(bytes)?)),
+            Kind::Timer => Value::Timer(Box::new(Timer::decode(bytes)?)),
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! A line made fit for people to see. Set members may be session ids, so they are hidden.
+
+use super::amount;
+
+const SHOWN: usize = 512;
+
+/// Works on malformed lines too: a value is shown only if it cannot be a member.
+pub fn mask(line: &[u8], sessions_prefix: &str) -> String {
+    let text = String::from_utf8_lossy(line);
+    let text = text.trim();
+    let masked = match text.split_once(':') {
+        _ if text.starts_with("_sc|") || text.starts_with("_e{") => text.to_owned(),
+        Some((name, rest)) => format!("{name}:{}", mask_values(rest, name.starts_with(sessions_prefix))),
+        None if text.starts_with(sessions_prefix) || text.ends_with("|s") => "***".to_owned(),
+        None => text.to_owned(),
+    };
+    let mut shown = String::new();
+    for character in masked.chars().take(SHOWN) {
+        if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
+    }
+    if masked.chars().nth(SHOWN).is_some() {
+        shown.push('…');
+    }
+    shown
+}
+
+fn mask_values(rest: &str, secret: bool) -> String {
+    let fields: Vec<&str> = rest.split('|').collect();
+    let masked = fields.iter().enumerate().map(|(place, field)| {
+        let next = fields.get(place + 1).copied().unwrap_or_default();
+        let of_a_set = next.starts_with(['s', 'S']);
+        let of_a_number = ["c", "m", "g", "ms", "h", "d"].contains(&next.split(':').next().unwrap_or_default());
+        match field.split_once(':') {
+            _ if place == 0 && (secret || of_a_set) => "***".to_owned(),
+            _ if place == 0 && !of_a_number && !field.is_empty() && amount(field.as_bytes()).is_none() => {
+                "***".to_owned()
+            }
+            // A further sample of Etsy's, or a second line glued on.
+            Some((before, _)) if place > 0 && (of_a_set || secret && !before.starts_with('#')) => {
+                format!("{before}:***")
+            }
+            _ => (*field).to_owned(),
+        }
+    });
+    masked.collect::<Vec<_>>().join("|")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_are_hidden_and_the_rest_is_shown() {
+        for (line, shown) in [
+            ("who:ann|s|#a:b", "who:***|s|#a:b"),
+            ("who:ann|s:bob|s", "who:***|s:***|s"),
+            ("a:1|cwho:ann|s", "a:1|cwho:***|s"),
+            ("who:ann", "who:***"),
+            ("sessions.web:1234|x", "sessions.web:***|x"),
+            ("fee:1,5|c|#a:b", "fee:1,5|c|#a:b"),
+            ("a\x1b[2J:1|c", "a\\u{1b}[2J:1|c"),
+        ] {
+            assert_eq!(mask(line.as_bytes(), "sessions."), shown);
+        }
+    }
+}
