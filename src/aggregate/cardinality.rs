@@ -1,0 +1,75 @@
+//! Which names are busiest, and which names and tags make the most series.
+
+use std::cmp::Reverse;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::catalog::Catalog;
+use super::for_each_id;
+use crate::model::{Series, Set, Table};
+
+/// Of this daemon's live series.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Cardinality {
+    /// The names with the most samples.
+    pub busiest: Vec<NameUse>,
+    /// The names with the most series.
+    pub widest: Vec<NameUse>,
+    /// The tags with the most distinct values under one name.
+    pub tags: Vec<TagUse>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NameUse {
+    pub name: String,
+    pub series: u64,
+    /// Since the daemon first met these series.
+    pub samples: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TagUse {
+    pub name: String,
+    pub tag: String,
+    /// Estimated, past a thousand.
+    pub values: u64,
+}
+
+pub(super) fn survey(catalog: &Mutex<Catalog>, most: usize) -> Cardinality {
+    let (mut names, mut tags) = (Table::<(u64, u64)>::default(), Table::<(u32, Set)>::default());
+    let count = |catalog: &mut Catalog, id| {
+        let Some(known) = catalog.series.get(id).filter(|known| known.cells > 0) else { return };
+        let series = Series::from_text(catalog.series.text(id));
+        let name = series.name().as_bytes();
+        let name = names.find(name, &[]).unwrap_or_else(|| names.insert(name, &[], (0, 0)));
+        names[name] = (names[name].0 + 1, names[name].1 + known.samples);
+        for (key, value) in series.tags() {
+            let (key, owner) = (key.as_bytes(), name.to_le_bytes());
+            let tag = tags.find(&owner, key).unwrap_or_else(|| tags.insert(&owner, key, (name, Set::default())));
+            tags[tag].1.add(value.as_bytes());
+        }
+    };
+    for_each_id(catalog, |catalog| catalog.series.id_bound(), count);
+    let name_use = |(_, id)| NameUse { name: names.text(id).into(), series: names[id].0, samples: names[id].1 };
+    let widest_tags = top(tags.id_bound(), most, |id| tags[id].1.unique());
+    let tag_use = |(values, id)| TagUse {
+        name: names.text(tags[id].0).into(),
+        tag: String::from_utf8_lossy(&tags.key(id)[4..]).into(),
+        values,
+    };
+    Cardinality {
+        busiest: top(names.id_bound(), most, |id| names[id].1).into_iter().map(name_use).collect(),
+        widest: top(names.id_bound(), most, |id| names[id].0).into_iter().map(name_use).collect(),
+        tags: widest_tags.into_iter().map(tag_use).collect(),
+    }
+}
+
+/// The highest scores, with their ids.
+fn top(ids: u32, most: usize, mut score: impl FnMut(u32) -> u64) -> Vec<(u64, u32)> {
+    let mut scores: Vec<_> = (0..ids).map(|id| (score(id), id)).collect();
+    scores.sort_unstable_by_key(|&(score, id)| (Reverse(score), id));
+    scores.truncate(most);
+    scores
+}

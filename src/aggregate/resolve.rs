@@ -1,0 +1,127 @@
+//! From a parsed line to its target, through the shard's cache of spellings.
+//!
+//! A line is cached under its plain spelling (name, type and tags), which timestamps, rates and
+//! container ids do not change, and, while there is room, also exactly as it was sent.
+
+use super::cell::Cell;
+use super::shard::{Shard, second_of};
+use super::target::{DROPPED, Op, Target};
+use crate::model::{Micros, Table, Unit};
+use crate::parse::{self, Line, Reason, Sample, Type};
+
+/// The share of `limits.memory` that spellings may take beyond two for each cell.
+const CACHE_SHARE: usize = 8;
+
+impl Shard {
+    /// `as_sent` is the line around its value, if that alone decides what the value means.
+    pub fn target(
+        &mut self,
+        line: &Line,
+        sample: &Sample,
+        as_sent: Option<(&[u8], &[u8], &[u8])>,
+        is_session: bool,
+        now: Micros,
+    ) -> Result<Target, Reason> {
+        // These two kinds of line always need parsing. No scanned line holds a newline, so none finds their keys.
+        let hidden = if line.check {
+            "\n\n"
+        } else if is_session {
+            "\n"
+        } else {
+            ""
+        };
+        let mut key = std::mem::take(&mut self.scratch);
+        key.clear();
+        for part in [hidden, line.head, ":|", sample.kind.spelling()] {
+            key.extend_from_slice(part.as_bytes());
+        }
+        for tags in &line.tags {
+            key.extend_from_slice(b"|#");
+            key.extend_from_slice(tags.as_bytes());
+        }
+        let (head, tail) = key.split_at(memchr::memchr(b':', &key).map_or(0, |colon| colon + 1));
+        let found = match self.spellings.find(head, tail) {
+            Some(id) => Ok((self.spellings[id], true)),
+            None => self.resolve(line, sample.kind, now).inspect(|(target, lasting)| {
+                if *lasting {
+                    self.remember(head, tail, *target);
+                }
+            }),
+        };
+        let as_sent = as_sent.filter(|sent| hidden.is_empty() && (sent.0, sent.2) != (head, tail));
+        self.scratch = key;
+        let (target, lasting) = found?;
+        let target = Target { weight: sample.weight, ..target };
+        if let Some((head, _, tail)) = as_sent
+            && lasting
+            && self.spellings.len() < 4 * self.by_series.len() + 4096
+            && !self.cache_is_full()
+            && self.spellings.find(head, tail).is_none()
+        {
+            self.spellings.insert(head, tail, target);
+        }
+        Ok(target)
+    }
+
+    fn cache_is_full(&self) -> bool {
+        self.spellings.len() > 2 * self.by_series.len()
+            && self.spellings.bytes() > self.shared.settings.limits.memory.bytes() / CACHE_SHARE
+    }
+
+    fn remember(&mut self, head: &[u8], tail: &[u8], target: Target) {
+        if self.cache_is_full() {
+            self.spellings = Table::default();
+        }
+        self.spellings.insert(head, tail, target);
+    }
+
+    /// The target, and whether it will hold for the next line. A series that was folded may find
+    /// room later, and a flood of them must not fill the cache.
+    fn resolve(&mut self, line: &Line, kind: Type, now: Micros) -> Result<(Target, bool), Reason> {
+        let (settings, meters) = (&self.shared.settings, &self.shared.meters);
+        let sent = parse::identity(line, &settings.limits).inspect_err(|reason| match reason {
+            Reason::NameTooLong => meters.name.refuse(1),
+            Reason::TooManyTags => meters.tags.refuse(1),
+            _ => {}
+        })?;
+        meters.name.allows(sent.name.len() as u64);
+        meters.tags.allows(sent.tags.len() as u64);
+        let resolved = self.rules.mapping.resolve(&sent, kind.kind())?;
+        let (op, unit) = match kind {
+            Type::Counter => (Op::Count, Unit::Unknown),
+            Type::Set => (Op::Member, Unit::Unknown),
+            Type::Gauge if settings.ingest.absolute_gauges.iter().any(|names| names.matches(&sent.name)) => {
+                (Op::AbsoluteGauge, Unit::Unknown)
+            }
+            Type::Gauge => (Op::Gauge, Unit::Unknown),
+            Type::Histogram => (Op::Time, Unit::Unknown),
+            Type::Milliseconds if resolved.rule.is_none() => (Op::Time, Unit::Milliseconds),
+            Type::Milliseconds => {
+                (Op::TimeInSeconds, if resolved.scale == 1.0 { Unit::Seconds } else { Unit::Unknown })
+            }
+        };
+        let scale = self.scales.iter().position(|scale| *scale == resolved.scale).unwrap_or_else(|| {
+            self.scales.push(resolved.scale);
+            self.scales.len() - 1
+        });
+        let mut target = Target { weight: 1.0, cell: DROPPED, scale: scale as u16, op };
+        let Some(series) = resolved.series else { return Ok((target, true)) };
+
+        let bytes = self.bytes();
+        let mut catalog = self.shared.catalog.lock();
+        catalog.resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
+        let admitted = catalog.admit(series.borrowed(), &resolved.shape, self.rules.generation)?;
+        target.cell = match self.by_series.get(&(admitted.id, unit)) {
+            Some(cell) => *cell,
+            None => {
+                let cell = Cell::new(admitted.id, kind.kind(), unit, catalog.hold(admitted.id));
+                drop(catalog);
+                self.insert_cell(cell)
+            }
+        };
+        if let Some(cell) = &mut self.cells[target.cell as usize] {
+            cell.used = second_of(now);
+        }
+        Ok((target, !admitted.folded))
+    }
+}

@@ -1,0 +1,172 @@
+//! One reader's spellings and cells.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::cell::{CLEAN, Cell};
+use super::target::{DROPPED, Reading, Target};
+use super::{Shared, for_each_id};
+use crate::mapping::Mapping;
+use crate::model::{Micros, Minute, SECOND, Table, Unit};
+
+/// A mapping, and the count of reloads before it.
+#[derive(Clone)]
+pub(super) struct Rules {
+    pub mapping: Arc<Mapping>,
+    pub generation: u16,
+}
+
+/// The latest that is known of one user session.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Event {
+    pub time: Micros,
+    pub ends: bool,
+}
+
+pub(super) struct Shard {
+    pub shared: Arc<Shared>,
+    pub rules: Rules,
+    /// By the line up to its first colon, and from the bar after its value.
+    pub spellings: Table<Target>,
+    pub scales: Vec<f64>,
+    pub cells: Vec<Option<Cell>>,
+    free: Vec<u32>,
+    /// A timer has a cell for each unit that it is sent in.
+    pub by_series: HashMap<(u32, Unit), u32>,
+    cell_bytes: usize,
+    /// What the catalog was last told of this shard's memory.
+    pub reported_bytes: usize,
+    /// Cells with something to flush.
+    pub dirty: Vec<u32>,
+    /// Cells of other minutes than their series' present one.
+    pub aside: Vec<Cell>,
+    /// Where in `aside` dated samples go, by cell and minute.
+    pub dated: HashMap<(u32, Minute), u32>,
+    /// The memory that `aside` and `events` have taken since the last flush.
+    pub passing_bytes: usize,
+    /// By pool and a zero byte, then id.
+    pub events: Table<Event>,
+    pub scratch: Vec<u8>,
+}
+
+pub(super) fn second_of(time: Micros) -> u32 {
+    (time / SECOND) as u32
+}
+
+impl Shard {
+    pub fn new(shared: Arc<Shared>, rules: Rules) -> Shard {
+        Shard {
+            shared,
+            rules,
+            spellings: Table::default(),
+            scales: vec![1.0],
+            cells: Vec::new(),
+            free: Vec::new(),
+            by_series: HashMap::default(),
+            cell_bytes: 0,
+            reported_bytes: 0,
+            dirty: Vec::new(),
+            aside: Vec::new(),
+            dated: HashMap::default(),
+            passing_bytes: 0,
+            events: Table::default(),
+            scratch: Vec::new(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.spellings.bytes() + self.cell_bytes
+    }
+
+    pub fn insert_cell(&mut self, cell: Cell) -> u32 {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.cells.push(None);
+            self.cells.len() as u32 - 1
+        });
+        self.cell_bytes += cell.bytes();
+        self.by_series.insert((cell.series, cell.unit()), id);
+        self.cells[id as usize] = Some(cell);
+        id
+    }
+
+    /// Gives a cell's place in the catalog back.
+    pub fn remove_cell(&mut self, id: u32) {
+        let Some(cell) = self.cells[id as usize].take() else { return };
+        self.cell_bytes -= cell.bytes();
+        self.by_series.remove(&(cell.series, cell.unit()));
+        self.free.push(id);
+        self.shared.catalog.lock().release(cell.series);
+    }
+
+    /// Adds a sample to the minute in which it was received.
+    #[inline(always)]
+    pub fn add(&mut self, id: u32, reading: Reading, minute: Minute, stamp: Micros) {
+        let Some(Some(cell)) = self.cells.get_mut(id as usize) else { return };
+        if cell.minute != minute {
+            if cell.minute == CLEAN {
+                self.dirty.push(id);
+            } else {
+                let blank = cell.blank();
+                self.aside.push(std::mem::replace(cell, blank));
+            }
+            cell.minute = minute;
+        }
+        cell.add(reading, stamp);
+    }
+
+    /// Adds a sample that carries its own time.
+    pub fn add_dated(&mut self, id: u32, reading: Reading, minute: Minute, time: Micros, now: Micros) {
+        let Some(Some(cell)) = self.cells.get_mut(id as usize) else { return };
+        cell.used = second_of(now);
+        let place = *self.dated.entry((id, minute)).or_insert_with(|| {
+            self.aside.push(Cell { minute, ..cell.blank() });
+            self.passing_bytes += 256;
+            self.aside.len() as u32 - 1
+        });
+        self.aside[place as usize].add(reading, time);
+    }
+
+    pub fn add_event(&mut self, pool: &str, id: &[u8], event: Event) {
+        self.scratch.clear();
+        self.scratch.extend(pool.bytes().chain([0]));
+        match self.events.find(&self.scratch, id) {
+            Some(known) if event.time >= self.events[known].time => self.events[known] = event,
+            Some(_) => {}
+            None => {
+                self.events.insert(&self.scratch, id, event);
+                self.passing_bytes += 48 + pool.len() + id.len();
+            }
+        }
+    }
+
+    pub fn report_bytes(&mut self) {
+        let bytes = self.bytes();
+        self.shared.catalog.lock().resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
+    }
+
+    fn is_idle(&self, id: u32, cutoff: u32) -> bool {
+        self.cells[id as usize].as_ref().is_some_and(|cell| cell.minute == CLEAN && cell.used < cutoff)
+    }
+}
+
+/// Frees cells unused since `cutoff`. Their spellings go first: a cell that is still idle after
+/// that was idle all along, so nothing points to it. The collector's lock keeps flushes out.
+pub(super) fn sweep(shard: &Mutex<Shard>, cutoff: Micros) {
+    let cutoff = second_of(cutoff);
+    let forget = |shard: &mut Shard, id| {
+        if shard.spellings.get(id).is_some_and(|target| target.cell == DROPPED || shard.is_idle(target.cell, cutoff)) {
+            let head = memchr::memchr(b':', shard.spellings.key(id)).map_or(0, |colon| colon + 1);
+            shard.spellings.remove(id, head);
+        }
+    };
+    for_each_id(shard, |shard| shard.spellings.id_bound(), forget);
+    let free = |shard: &mut Shard, id| {
+        if shard.is_idle(id, cutoff) {
+            shard.remove_cell(id);
+        }
+    };
+    for_each_id(shard, |shard| shard.cells.len() as u32, free);
+    shard.lock().report_bytes();
+}

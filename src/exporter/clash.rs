@@ -1,0 +1,72 @@
+//! What cannot stand together on one page. The first to arrive keeps its name.
+
+use std::collections::HashSet;
+
+use super::total::Form;
+use crate::model::Series;
+
+/// Past this many names, offenders are counted together, so that they cannot flood the page either.
+const NAMED_OFFENDERS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Clash {
+    Type,
+    Suffix,
+    Reserved,
+    Label,
+    Merged,
+}
+
+impl Clash {
+    fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Clash::Type => ("type", "is left off /metrics, where another type has its name"),
+            Clash::Suffix => ("suffix", "is left off /metrics, where its name meets a timer's _sum, _count or _bucket"),
+            Clash::Reserved => ("reserved", "is left off /metrics, where names that start with tallyd_ are reserved"),
+            Clash::Label => ("label", "has a tag that is renamed on /metrics, where its own name is taken"),
+            Clash::Merged => ("merged", "is added on /metrics to another series that is spelled the same there"),
+        }
+    }
+}
+
+/// Whether a new family may have this name. `form_of` looks up the others.
+pub(super) fn check_name(name: &str, form: Form, form_of: impl Fn(&str) -> Option<Form>) -> Result<(), Clash> {
+    let own = || form.suffixes().iter().map(|suffix| [name, suffix].concat());
+    if name.starts_with("tallyd_") || own().any(|name| name.starts_with("tallyd_")) {
+        return Err(Clash::Reserved);
+    }
+    let is_taken = |suffix: &&str| {
+        name.strip_suffix(suffix).and_then(&form_of).is_some_and(|other| other.suffixes().contains(suffix))
+    };
+    if Form::Histogram.suffixes().iter().any(is_taken) || own().any(|name| form_of(&name).is_some()) {
+        return Err(Clash::Suffix);
+    }
+    Ok(())
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Clashes {
+    named: HashSet<String>,
+    /// Set while a series that was already judged is registered again.
+    pub muted: bool,
+}
+
+impl Clashes {
+    pub fn report(&mut self, clash: Clash, series: Series<&str>) {
+        if self.muted {
+            return;
+        }
+        if self.named.len() < NAMED_OFFENDERS {
+            self.named.insert(series.name().into());
+        }
+        // The metrics crate takes a backslash for the start of an escape.
+        let name = self.named.get(series.name()).map_or("(others)".into(), |name| name.replace('\\', "\\\\"));
+        let (reason, effect) = clash.describe();
+        metrics::describe_counter!(
+            "tallyd_exporter_clashes_total",
+            "Series that /metrics leaves out, relabels or merges. History keeps them as sent."
+        );
+        metrics::counter!("tallyd_exporter_clashes_total", "reason" => reason, "name" => name).increment(1);
+        crate::warn_sometimes!("the {} {:?} {effect}; history keeps it as sent", series.kind().name(), series.name());
+    }
+}

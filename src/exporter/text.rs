@@ -1,0 +1,77 @@
+//! Prometheus' text format, version 0.0.4.
+
+use crate::mapping::sanitise;
+use crate::model::Number;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// `key="value",…`, sorted, and whether a key had to be changed to make room for it.
+///
+/// A key that is reserved, starts with `__`, or is taken by an earlier tag gets `tag_` before it,
+/// as often as it takes.
+pub fn labels<'a>(tags: impl Iterator<Item = (&'a str, &'a str)>, reserved: &[&str]) -> (String, bool) {
+    let (mut labels, mut clashed): (Vec<(String, &str)>, _) = (Vec::new(), false);
+    for (key, value) in tags {
+        let mut key = sanitise(key);
+        while key.starts_with("__") || reserved.contains(&key.as_str()) || labels.iter().any(|label| label.0 == key) {
+            key.insert_str(0, "tag_");
+            clashed = true;
+        }
+        labels.push((key, value));
+    }
+    labels.sort();
+    let mut text = String::new();
+    for (key, value) in labels {
+        text.extend([if text.is_empty() { "" } else { "," }, &key, "=\""]);
+        push_escaped(&mut text, value, true);
+        text.push('"');
+    }
+    (text, clashed)
+}
+
+fn push_escaped(out: &mut String, text: &str, quoted: bool) {
+    if memchr::memchr3(b'\\', b'\n', b'"', text.as_bytes()).is_none() {
+        return out.push_str(text);
+    }
+    for character in text.chars() {
+        match character {
+            '\\' => out.push_str("\\\\"),
+            '\n' => out.push_str("\\n"),
+            '"' if quoted => out.push_str("\\\""),
+            _ => out.push(character),
+        }
+    }
+}
+
+pub fn push_header(out: &mut String, name: &str, type_name: &str, help: &str) {
+    out.extend(["# HELP ", name, " "]);
+    push_escaped(out, help, false);
+    out.extend(["\n# TYPE ", name, " ", type_name, "\n"]);
+}
+
+/// One line. The name comes in two parts, and so do the labels; any but the first may be empty.
+pub fn push_sample(out: &mut String, name: [&str; 2], labels: [&str; 2], value: impl Into<Number>) {
+    out.extend(name);
+    match labels {
+        ["", ""] => out.push(' '),
+        [only, ""] | ["", only] => out.extend(["{", only, "} "]),
+        [first, second] => out.extend(["{", first, ",", second, "} "]),
+    }
+    let number = value.into();
+    match (number.as_whole().and_then(|whole| i64::try_from(whole).ok()), number.as_f64()) {
+        (Some(whole), _) => out.push_str(itoa::Buffer::new().format(whole)),
+        (_, f64::INFINITY) => out.push_str("+Inf"),
+        (_, f64::NEG_INFINITY) => out.push_str("-Inf"),
+        (_, real) => out.push_str(zmij::Buffer::new().format(real)),
+    }
+    out.push('\n');
+}
+
+/// A label such as `le="1e+06"`. Prometheus 2 compares these as text, so the number is spelled as Go does.
+pub fn number_label(key: &str, value: f64) -> String {
+    let scientific = format!("{value:e}");
+    match scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) if !(-4..6).contains(&exponent) => format!("{key}=\"{digits}e{exponent:+03}\""),
+        _ => format!("{key}=\"{value}\""),
+    }
+}

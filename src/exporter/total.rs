@@ -1,0 +1,181 @@
+//! What one series of the page has gathered since it appeared.
+
+use std::sync::Arc;
+
+use crate::mapping::{Observer, Shape};
+use crate::model::{Current, Kind, Micros, Number, Timer, Unit, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Counter,
+    Gauge,
+    Set,
+    Summary,
+    Histogram,
+}
+
+impl Form {
+    pub fn of(kind: Kind, shape: &Shape) -> Form {
+        match (kind, &shape.observer) {
+            (Kind::Counter, _) => Form::Counter,
+            (Kind::Gauge, _) => Form::Gauge,
+            (Kind::Set, _) => Form::Set,
+            (Kind::Timer, Observer::Summary(_)) => Form::Summary,
+            (Kind::Timer, Observer::Histogram(_)) => Form::Histogram,
+        }
+    }
+
+    pub fn type_name(self) -> &'static str {
+        ["counter", "gauge", "gauge", "summary", "histogram"][self as usize]
+    }
+
+    pub fn suffixes(self) -> &'static [&'static str] {
+        match self {
+            Form::Summary => &["_sum", "_count"],
+            Form::Histogram => &["_sum", "_count", "_bucket"],
+            _ => &[],
+        }
+    }
+
+    pub fn reserved_labels(self) -> &'static [&'static str] {
+        match self {
+            Form::Summary => &["quantile"],
+            Form::Histogram => &["le"],
+            _ => &[],
+        }
+    }
+}
+
+/// Exact weights between bounds. Samples are counted as they arrive, before any rounding.
+#[derive(Clone, Debug)]
+pub struct Histogram {
+    bounds: Arc<[f64]>,
+    /// One more than there are bounds, and not cumulative.
+    pub(super) weights: Box<[f64]>,
+    pub(super) sum: f64,
+}
+
+impl Histogram {
+    pub(super) fn new(bounds: Arc<[f64]>) -> Histogram {
+        Histogram { weights: vec![0.0; bounds.len() + 1].into(), bounds, sum: 0.0 }
+    }
+
+    pub fn observe(&mut self, value: f64, weight: f64) {
+        self.weights[self.bounds.partition_point(|bound| *bound < value)] += weight;
+        self.sum += value * weight;
+    }
+
+    pub fn clear(&mut self) {
+        self.weights.fill(0.0);
+        self.sum = 0.0;
+    }
+}
+
+/// The recent samples of a timer or set, in slices of time; for a timer, also all-time sums.
+#[derive(Debug, Default)]
+pub(super) struct Window {
+    /// Each with the time it began.
+    slices: Vec<(Micros, Value)>,
+    /// Slices are in milliseconds if the first sample was, so that samples are rounded only once.
+    milliseconds: bool,
+    pub sum: f64,
+    pub count: f64,
+}
+
+impl Window {
+    fn add(&mut self, value: &Value, shape: &Shape, now: Micros) {
+        self.slices.retain(|slice| slice.0 + shape.max_age > now);
+        match self.slices.last_mut() {
+            Some((began, open)) if now - *began < shape.max_age / Micros::from(shape.age_buckets) => open.merge(value),
+            Some((_, closed)) => {
+                if let Value::Timer(timer) = closed {
+                    timer.settle();
+                }
+                // A clone has no spare room.
+                *closed = closed.clone();
+                self.slices.push((now, value.clone()));
+            }
+            None => self.slices = vec![(now, value.clone())],
+        }
+    }
+
+    fn add_timer(&mut self, value: &Value, timer: &Timer, shape: &Shape, now: Micros) {
+        let milliseconds = timer.unit == Unit::Milliseconds;
+        if self.count == 0.0 {
+            self.milliseconds = milliseconds;
+        }
+        self.count += timer.count;
+        self.sum += if milliseconds { timer.sum / 1000.0 } else { timer.sum };
+        if milliseconds == self.milliseconds {
+            self.add(value, shape, now);
+        } else {
+            self.add(&Value::Timer(Box::new(timer.scaled(if milliseconds { 0.001 } else { 1000.0 }))), shape, now);
+        }
+    }
+
+    /// The slices that are still recent, merged.
+    pub fn recent(&self, shape: &Shape, now: Micros) -> Option<Value> {
+        let mut slices = self.slices.iter().filter(|slice| slice.0 + shape.max_age > now);
+        let mut merged = slices.next()?.1.clone();
+        slices.for_each(|slice| merged.merge(&slice.1));
+        Some(merged)
+    }
+
+    /// What a quantile of [`Window::recent`] is divided by.
+    pub fn divisor(&self) -> f64 {
+        if self.milliseconds { 1000.0 } else { 1.0 }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Total {
+    Counter(Number),
+    Gauge(Current),
+    Set(Box<Window>),
+    Summary(Box<Window>),
+    Histogram(Box<Histogram>),
+}
+
+impl Total {
+    pub fn new(form: Form, shape: &Shape) -> Total {
+        match (form, &shape.observer) {
+            (Form::Counter, _) => Total::Counter(Number::default()),
+            (Form::Gauge, _) => Total::Gauge(Current::default()),
+            (Form::Set, _) => Total::Set(Box::default()),
+            (_, Observer::Summary(_)) => Total::Summary(Box::default()),
+            (_, Observer::Histogram(bounds)) => Total::Histogram(Box::new(Histogram::new(bounds.clone()))),
+        }
+    }
+
+    /// False if the value is of another shape, as it can be across a reload.
+    pub fn add<'a>(
+        &mut self,
+        value: &Value,
+        counted: Option<&Histogram>,
+        shape: impl Fn() -> &'a Shape,
+        now: Micros,
+    ) -> bool {
+        match (self, value, counted) {
+            (Total::Counter(total), Value::Counter(number), _) => *total += *number,
+            (Total::Gauge(current), Value::Gauge(gauge), _) => drop(gauge.resolve(current)),
+            (Total::Set(window), Value::Set(_), _) => window.add(value, shape(), now),
+            (Total::Summary(window), Value::Timer(timer), _) => window.add_timer(value, timer, shape(), now),
+            (Total::Histogram(total), _, Some(more)) if total.bounds == more.bounds => {
+                total.weights.iter_mut().zip(&more.weights).for_each(|(weight, more)| *weight += more);
+                total.sum += more.sum;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Total::Counter(_) | Total::Gauge(_) => 0,
+            Total::Histogram(histogram) => size_of::<Histogram>() + 8 * histogram.weights.len(),
+            Total::Set(window) | Total::Summary(window) => {
+                size_of::<Window>() + window.slices.iter().map(|slice| 160 + slice.1.heap_bytes()).sum::<usize>()
+            }
+        }
+    }
+}
