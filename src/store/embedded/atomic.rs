@@ -1,0 +1,3 @@
+//! Counters, rate limits, id sequences and leases.
+
+impl crate::store::atomic::Atomics for super::Embedded {}

@@ -1,0 +1,114 @@
+//! Buckets at rest. A row holds one bucket of 64 counters and gauges, or of one sketch.
+//!
+//! Its key is the step, the bucket, then the block of series ids, so that a fold writes to a few
+//! neighbouring pages and expiry deletes one range. Its value is pairs of a slot and an encoded value.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, OptionalExtension};
+
+use crate::model::{Bucket, Damaged, Value, codec};
+use crate::store::Error;
+
+const SLOT_BITS: u32 = 6;
+const SKETCH: u64 = 1 << 32;
+
+/// Where a series' values are, within any bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Seat {
+    pub block: u64,
+    pub slot: u8,
+}
+
+impl Seat {
+    pub fn of(id: u32, is_sketch: bool) -> Seat {
+        if is_sketch {
+            Seat { block: SKETCH | u64::from(id), slot: 0 }
+        } else {
+            Seat { block: u64::from(id >> SLOT_BITS), slot: (id % (1 << SLOT_BITS)) as u8 }
+        }
+    }
+}
+
+/// Two bits of step, 28 of bucket (minutes until the year 2480) and 33 of block.
+fn key(bucket: Bucket, block: u64) -> i64 {
+    ((bucket.step as u64) << 61 | u64::from(bucket.index.min((1 << 28) - 1)) << 33 | block) as i64
+}
+
+/// Shows each slot of a row, in order.
+pub(super) fn read(
+    connection: &Connection,
+    bucket: Bucket,
+    block: u64,
+    mut visit: impl FnMut(u8, &[u8]),
+) -> Result<(), Error> {
+    let mut select = connection.prepare_cached("SELECT slots FROM cells WHERE key = ?")?;
+    let walk =
+        |slots| codec::records(slots, codec::take).try_for_each(|pair| pair.map(|(slot, value)| visit(slot, value)));
+    let mut rows = select.query([key(bucket, block)])?;
+    match rows.next()? {
+        Some(row) => Ok({ walk }(row.get_ref(0)?.as_blob().map_err(|_| Damaged)?)?),
+        None => Ok(()),
+    }
+}
+
+/// Additions to the rows of one block.
+#[derive(Default)]
+pub(super) struct Additions(BTreeMap<Bucket, Vec<(u8, Value)>>);
+
+impl Additions {
+    /// Slots must come in order.
+    pub fn add(&mut self, bucket: Bucket, slot: u8, value: &Value) {
+        let row = self.0.entry(bucket).or_default();
+        match row.last_mut() {
+            Some((last, earlier)) if *last == slot => earlier.merge(value),
+            _ => row.push((slot, value.clone())),
+        }
+    }
+
+    pub fn write(self, connection: &Connection, block: u64) -> Result<(), Error> {
+        let mut replace = connection
+            .prepare_cached("INSERT INTO cells VALUES (?, ?) ON CONFLICT DO UPDATE SET slots = excluded.slots")?;
+        let (mut row, mut encoded) = (Vec::new(), Vec::new());
+        for (bucket, additions) in self.0 {
+            let mut put = |row: &mut Vec<u8>, (slot, mut value): (u8, Value)| {
+                encoded.clear();
+                value.encode(&mut encoded);
+                row.push(slot);
+                codec::put_bytes(row, &encoded);
+            };
+            let mut additions = additions.into_iter().peekable();
+            row.clear();
+            read(connection, bucket, block, |slot, stored| {
+                while let Some(new) = additions.next_if(|new| new.0 < slot) {
+                    put(&mut row, new);
+                }
+                // A damaged value stays as it is, and goes on reading as unknown.
+                match additions.next_if(|new| new.0 == slot).and_then(|new| Some((Value::decode(stored).ok()?, new.1)))
+                {
+                    Some((mut value, new)) => {
+                        value.merge(&new);
+                        put(&mut row, (slot, value));
+                    }
+                    None => {
+                        row.push(slot);
+                        codec::put_bytes(&mut row, stored);
+                    }
+                }
+            })?;
+            additions.for_each(|new| put(&mut row, new));
+            replace.execute((key(bucket, block), &row))?;
+        }
+        Ok(())
+    }
+}
+
+/// Deletes some rows of the buckets before this one. True if more are left.
+pub(super) fn expire_before(connection: &Connection, oldest: Bucket) -> Result<bool, Error> {
+    let (from, to) = (key(oldest.step.bucket(0), 0), key(oldest, 0));
+    let mut select = connection
+        .prepare_cached("SELECT key FROM cells WHERE key >= ? AND key < ? ORDER BY key LIMIT 1 OFFSET 5000")?;
+    let stop: Option<i64> = select.query_row([from, to], |row| row.get(0)).optional()?;
+    connection.prepare_cached("DELETE FROM cells WHERE key >= ? AND key < ?")?.execute([from, stop.unwrap_or(to)])?;
+    Ok(stop.is_some())
+}

@@ -1,0 +1,20 @@
+-- Metrics. Times are Unix microseconds, unless they are called minutes.
+
+CREATE TABLE store (id INTEGER NOT NULL, series INTEGER NOT NULL, next_series_id INTEGER NOT NULL);
+INSERT INTO store VALUES (random(), 0, 0);
+
+-- Every retention that was used, and when last.
+CREATE TABLE retentions (step INTEGER, length INTEGER, used INTEGER NOT NULL, PRIMARY KEY (step, length)) WITHOUT ROWID;
+
+CREATE TABLE markers (writer INTEGER PRIMARY KEY, marker TEXT NOT NULL, expires INTEGER NOT NULL);
+
+CREATE TABLE series (text TEXT PRIMARY KEY, id INTEGER NOT NULL, until_minute INTEGER NOT NULL) WITHOUT ROWID;
+
+-- Each gauge's present value, by series id.
+CREATE TABLE gauges (id INTEGER PRIMARY KEY, value REAL NOT NULL, stamp INTEGER NOT NULL);
+
+-- Applied batches that are not folded into `cells` yet.
+CREATE TABLE journal (place INTEGER PRIMARY KEY, written INTEGER NOT NULL, count INTEGER NOT NULL, entries BLOB NOT NULL);
+
+-- Buckets, keyed by step, then time, then series.
+CREATE TABLE cells (key INTEGER PRIMARY KEY, slots BLOB NOT NULL);

@@ -1,0 +1,3 @@
+//! User sessions.
+
+impl crate::store::sessions::Sessions for super::Embedded {}

@@ -1,0 +1,75 @@
+//! What a store remembers between batches, so that most entries need no look at its index.
+
+use foldhash::HashMap;
+
+use crate::model::{Entry, Micros, Minute, Retention, Series, Step, Steps, minute_of};
+
+const MOST_SERIES: usize = 3_000_000;
+
+/// 96 bits of a series' hash: two of five million series share one with a chance of 10^-16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Fingerprint([u32; 3]);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Note {
+    /// The index lists the series until this minute.
+    pub listed_until: Minute,
+    /// The store's own: an id, or the minute last written.
+    pub detail: u32,
+}
+
+/// Emptied each day, when every series must be listed for a day longer anyway.
+#[derive(Debug)]
+pub(super) struct Known {
+    pub notes: HashMap<Fingerprint, Note>,
+    seed: u64,
+    day: u32,
+}
+
+impl Default for Known {
+    fn default() -> Known {
+        Known { notes: HashMap::default(), seed: fastrand::u64(..), day: 0 }
+    }
+}
+
+impl Known {
+    pub fn fingerprint(&self, series: Series<&str>) -> Fingerprint {
+        let hash = xxhash_rust::xxh3::xxh3_128_with_seed(series.text().as_bytes(), self.seed);
+        Fingerprint([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32])
+    }
+
+    pub fn is_listed(&self, series: Series<&str>, now: Micros) -> bool {
+        self.notes.get(&self.fingerprint(series)).is_some_and(|note| note.listed_until > minute_of(now))
+    }
+
+    pub fn age(&mut self, now: Micros) {
+        let day = Step::Day.bucket_at(now).index;
+        if std::mem::replace(&mut self.day, day) != day || self.notes.len() > MOST_SERIES {
+            self.notes = HashMap::default();
+        }
+    }
+}
+
+/// Which buckets an entry still lands in, and when the last of them expires.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Landing {
+    pub minute: Minute,
+    pub steps: Steps,
+    pub until: Minute,
+}
+
+/// Works out landings, and remembers the last: a batch's entries mostly share one.
+pub(super) fn landings(retention: &Retention, now: Micros) -> impl FnMut(&Entry) -> Option<Landing> {
+    let mut last = None;
+    move |entry| match last {
+        Some((key, landing)) if key == (entry.minute, entry.steps) => landing,
+        _ => {
+            let steps = retention.steps(entry.steps, entry.minute, now);
+            let expiry = steps.iter().map(|step| retention.expiry(step.bucket_of(entry.minute))).max();
+            let until = expiry.map(|expiry| minute_of(expiry + Step::Minute.length() - 1));
+            let landing = until.map(|until| Landing { minute: entry.minute, steps, until });
+            last = Some(((entry.minute, entry.steps), landing));
+            landing
+        }
+    }
+}

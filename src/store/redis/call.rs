@@ -1,0 +1,75 @@
+//! A command with the slot that it is for, and the reading of replies.
+
+use std::sync::OnceLock;
+
+use redis::{Cmd, FromRedisValue, Value as Reply};
+
+use crate::store::Error;
+
+pub(super) const SLOTS: u16 = 16_384;
+
+/// A Lua script. It is called by its hash, and loaded wherever that is unknown.
+pub(super) struct Script {
+    pub source: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Script {
+    pub const fn new(source: &'static str) -> Script {
+        Script { source, hash: OnceLock::new() }
+    }
+
+    /// A call that is to be given `key_count` keys, and then its arguments.
+    pub fn call(&'static self, slot: u16, key_count: usize) -> Call {
+        let mut call = Call { script: Some(self), ..Call::new("EVALSHA", slot) };
+        call.command.arg(self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().into())).arg(key_count);
+        call
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Call {
+    pub command: Cmd,
+    /// Ignored outside Cluster.
+    pub slot: u16,
+    pub script: Option<&'static Script>,
+}
+
+impl Call {
+    pub fn new(name: &str, slot: u16) -> Call {
+        Call { command: redis::cmd(name), slot, script: None }
+    }
+
+    /// A command whose first argument is its key.
+    pub fn on(name: &str, key: &str) -> Call {
+        Call::new(name, slot_of(key)).arg(key)
+    }
+
+    pub fn arg(mut self, argument: impl redis::ToRedisArgs) -> Call {
+        self.command.arg(argument);
+        self
+    }
+}
+
+/// By the Cluster specification: of the text in the first braces, if there is any.
+pub(super) fn slot_of(key: &str) -> u16 {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|parts| parts.0);
+    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key).as_bytes()) % SLOTS
+}
+
+/// The message leaves the reply out, as it may hold a session id.
+pub(super) fn parse<T: FromRedisValue>(reply: Reply) -> Result<T, Error> {
+    T::from_redis_value(reply).map_err(|_| Error::Unavailable("Redis gave a reply of an unexpected shape".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_match_the_specification() {
+        assert_eq!(slot_of("123456789"), 0x31c3);
+        assert_eq!(slot_of("a{123456789}{b}"), 0x31c3);
+        assert_ne!(slot_of("a{}{123456789}"), 0x31c3);
+    }
+}

@@ -1,0 +1,12 @@
+#!lua flags=allow-oom
+-- Drops from one lane's index some of the series that have no bucket left.
+-- KEYS: the index, the expiries
+-- ARGV: this minute; the most to drop
+-- Reply: how many it dropped
+
+local expired = redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', ARGV[1], 'LIMIT', 0, ARGV[2])
+if #expired > 0 then
+  redis.call('ZREM', KEYS[1], unpack(expired))
+  redis.call('ZREM', KEYS[2], unpack(expired))
+end
+return #expired

@@ -1,0 +1,3 @@
+//! What a store does for user sessions.
+
+pub trait Sessions {}
