@@ -1,0 +1,65 @@
+//! The flags that give settings.
+
+use std::path::PathBuf;
+
+use crate::settings::Sources;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// The settings file [default: /etc/tallyd/config.toml, if it exists]
+    #[arg(long, value_name = "FILE", env = "TALLYD_CONFIG")]
+    config: Option<PathBuf>,
+    /// Receive statsd datagrams here; repeatable [default: port 8125 on 127.0.0.1 and ::1]
+    #[arg(long, value_name = "ADDR")]
+    udp: Vec<String>,
+    /// Receive newline-framed statsd over TCP here; repeatable
+    #[arg(long, value_name = "ADDR")]
+    tcp: Vec<String>,
+    /// Receive statsd on this Unix datagram socket; repeatable
+    #[arg(long, value_name = "PATH")]
+    unixgram: Vec<String>,
+    /// Receive DogStatsD's length-prefixed stream on this Unix socket; repeatable
+    #[arg(long, value_name = "PATH")]
+    unix: Vec<String>,
+    /// Serve the API, /metrics and the web page here [default: 127.0.0.1:9102]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// embedded, or a redis://, rediss://, redis+unix://, redis+sentinel:// or redis+cluster:// URL [default: embedded]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+    /// Keep the embedded store and the spool here [default: systemd's state directory, else ~/.local/state/tallyd]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// How often a batch is sealed and spooled [default: 1s]
+    #[arg(long, value_name = "DURATION")]
+    flush_interval: Option<String>,
+    /// A mapping file in statsd_exporter's format
+    #[arg(long, value_name = "FILE")]
+    mapping: Option<String>,
+}
+
+impl Flags {
+    pub fn sources(self) -> Sources {
+        let mut sources = Sources::new(self.config);
+        for (key, values) in [("udp", self.udp), ("tcp", self.tcp), ("unixgram", self.unixgram), ("unix", self.unix)] {
+            // An empty value turns the listener off.
+            if !values.is_empty() {
+                sources.flag(
+                    &format!("--{key}"),
+                    key,
+                    values.into_iter().filter(|value| !value.is_empty()).collect::<Vec<_>>(),
+                );
+            }
+        }
+        for (flag, key, value) in [
+            ("--http", "http.listen", self.http),
+            ("--store", "store", self.store),
+            ("--data-dir", "data_dir", self.data_dir),
+            ("--flush-interval", "flush_interval", self.flush_interval),
+            ("--mapping", "mapping", self.mapping),
+        ] {
+            value.into_iter().for_each(|value| sources.flag(flag, key, value));
+        }
+        sources
+    }
+}

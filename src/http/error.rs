@@ -1,0 +1,81 @@
+//! Every failure, as `{"error": {"code", "message"}}`.
+
+use axum::Json;
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{query, store};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub(super) struct ApiError {
+    #[serde(skip)]
+    status: StatusCode,
+    #[schema(inline)]
+    error: Detail,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct Detail {
+    /// For programs.
+    code: &'static str,
+    /// The cause and the remedy.
+    message: String,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> ApiError {
+        ApiError { status, error: Detail { code, message: message.to_string() } }
+    }
+
+    pub fn invalid(message: impl ToString) -> ApiError {
+        ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> ApiError {
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", message)
+    }
+}
+
+impl From<store::Error> for ApiError {
+    fn from(error: store::Error) -> ApiError {
+        ApiError::unavailable(format!("{error}; try again, and see `tallyd status`"))
+    }
+}
+
+impl From<query::Error> for ApiError {
+    fn from(error: query::Error) -> ApiError {
+        match error {
+            query::Error::Invalid(message) => ApiError::invalid(message),
+            query::Error::TooLarge(message) => {
+                ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "limit_exceeded", message)
+            }
+            query::Error::Store(error) => error.into(),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let extra = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))]),
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, HeaderValue::from_static("1"))]),
+            _ => None,
+        };
+        (self.status, extra, Json(self)).into_response()
+    }
+}
+
+/// The path is not repeated, as it may hold a session id.
+pub(super) async fn no_such_path() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", "there is no such path; /openapi.json lists them all")
+}
+
+pub(super) async fn no_such_method(method: Method) -> ApiError {
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "method_not_allowed",
+        format!("this path does not take {method}; see the Allow header"),
+    )
+}

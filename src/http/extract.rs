@@ -1,0 +1,112 @@
+//! Reads a request's parts. Each failure is an [`ApiError`] that names what was wrong.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::{StatusCode, request::Parts};
+use futures_util::StreamExt;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+
+use super::{Api, ApiError};
+
+/// A query string. A parameter that the path does not take is an error, so that a slip in a filter
+/// cannot pass for an answer.
+pub(super) struct Params(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Params {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Params, ApiError> {
+        Ok(Params(form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect()))
+    }
+}
+
+impl Params {
+    pub fn allow(&self, known: &[&str]) -> Result<(), ApiError> {
+        match self.0.iter().find(|pair| !known.contains(&pair.0.as_str())) {
+            Some((key, _)) => {
+                Err(ApiError::invalid(format!("there is no parameter {key:?}; this path takes {}", known.join(", "))))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |pair| pair.0 == key).map(|pair| pair.1.as_str())
+    }
+
+    /// An empty value is no value.
+    pub fn one<'a>(&'a self, key: &'a str) -> Result<Option<&'a str>, ApiError> {
+        let mut values = self.all(key).filter(|value| !value.is_empty());
+        let first = values.next();
+        if values.next().is_some() {
+            Err(ApiError::invalid(format!("{key} is given twice; give it once")))
+        } else {
+            Ok(first)
+        }
+    }
+
+    /// One of an enum's names, in any letter case.
+    pub fn choice<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, ApiError> {
+        let read = |text: &str| T::deserialize(text.to_lowercase().into_deserializer());
+        self.one(key)?
+            .map(read)
+            .transpose()
+            .map_err(|error: serde::de::value::Error| ApiError::invalid(format!("bad {key}: {error}")))
+    }
+
+    /// A whole number from 1 to `most`.
+    pub fn count(&self, key: &str, most: usize) -> Result<Option<usize>, ApiError> {
+        let read = |text: &str| text.parse().ok().filter(|count| (1..=most).contains(count));
+        self.one(key)?
+            .map(|text| {
+                read(text).ok_or_else(|| ApiError::invalid(format!("{key} must be a whole number from 1 to {most}")))
+            })
+            .transpose()
+    }
+}
+
+/// A path's variable parts.
+#[allow(dead_code)]
+pub(super) struct Path<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Path<T>, ApiError> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Path(path.0)).map_err(|_| ApiError::invalid("the path is not UTF-8 once its escapes are read"))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type`. No body reads as `{}`.
+#[allow(dead_code)]
+pub(super) struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Body<T>, ApiError> {
+        let check = |length: u64| {
+            let message =
+                || format!("the body is over {} bytes (limits.body); send less at a time", api.body_limit.cap);
+            if api.body_limit.allows(length) {
+                Ok(())
+            } else {
+                Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "limit_exceeded", message()))
+            }
+        };
+        check(axum::body::HttpBody::size_hint(request.body()).lower())?;
+        let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+        while let Some(piece) = pieces.next().await {
+            bytes.extend_from_slice(&piece.map_err(|_| ApiError::invalid("the body was cut short"))?);
+            check(bytes.len() as u64)?;
+        }
+        let json = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
+            [] => b"{}",
+            json @ [b'{', ..] => json,
+            _ => return Err(ApiError::invalid("the body must be a JSON object")),
+        };
+        serde_json::from_slice(json).map(Body).map_err(|error| ApiError::invalid(format!("bad JSON body: {error}")))
+    }
+}

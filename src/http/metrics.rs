@@ -1,0 +1,44 @@
+//! `/metrics` and health.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use utoipa_axum::routes;
+
+use super::{ApiError, Routes, Shared, blocking};
+use crate::exporter::text::CONTENT_TYPE;
+use crate::{clock, telemetry};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(metrics)).routes(routes!(healthy)).routes(routes!(ready))
+}
+
+/// This daemon's running totals, and its own `tallyd_*` metrics.
+#[utoipa::path(get, path = "/metrics", tag = "prometheus", responses((status = 200, description = "Prometheus' text format", body = String, content_type = "text/plain")))]
+async fn metrics(State(api): Shared) -> Result<Response, ApiError> {
+    let aggregator = api.app.aggregator.clone();
+    let begin = move || {
+        api.app.meter.count_drops();
+        (api.app.aggregator.begin_scrape(clock::now()), telemetry::render())
+    };
+    let (scrape, own) = blocking(begin).await?;
+    let pieces = stream::try_unfold((aggregator, scrape), |(aggregator, mut scrape)| async {
+        tokio::task::spawn_blocking(move || Some((aggregator.next_piece(&mut scrape)?, (aggregator, scrape)))).await
+    });
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(stream::iter([Ok(own)]).chain(pieces)))
+        .into_response())
+}
+
+/// 200 while the daemon runs, whatever the state of the store.
+#[utoipa::path(get, path = "/-/healthy", tag = "health", responses((status = 200, description = "It runs", body = String, content_type = "text/plain")))]
+async fn healthy() -> &'static str {
+    "healthy\n"
+}
+
+/// 200 once the daemon receives statsd, whatever the state of the store.
+#[utoipa::path(get, path = "/-/ready", tag = "health", responses((status = 200, description = "It listens", body = String, content_type = "text/plain")))]
+async fn ready() -> &'static str {
+    "ready\n"
+}

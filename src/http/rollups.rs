@@ -1,0 +1,5 @@
+//! `/metrics/rollups`.
+
+pub(super) fn routes() -> super::Routes {
+    super::Routes::new()
+}

@@ -1,0 +1,5 @@
+//! User sessions.
+
+pub(super) fn routes() -> super::Routes {
+    super::Routes::new()
+}

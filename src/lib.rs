@@ -1,0 +1,31 @@
+//! tallyd, the statsd server that remembers.
+//!
+//! ```text
+//! listen → parse → aggregate → flush (spool) → store {embedded, redis} → query → http → cli, web page
+//!          mapping ↗   └→ exporter                ↑ sessions, atomic, migrate
+//! ```
+//!
+//! A folder is a stage, and imports point one way. [`model`] holds the nouns that all share, and
+//! only [`daemon`] knows every stage. The library exists for the binary, its tests and its benchmarks.
+
+#![deny(unsafe_code)]
+
+pub mod aggregate;
+pub mod atomic;
+pub mod cli;
+pub mod clock;
+pub mod daemon;
+pub mod exporter;
+pub mod flush;
+pub mod http;
+pub mod listen;
+pub mod mapping;
+pub mod migrate;
+pub mod model;
+pub mod parse;
+pub mod query;
+pub mod sessions;
+pub mod settings;
+pub mod spool;
+pub mod store;
+pub mod telemetry;

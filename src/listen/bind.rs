@@ -1,0 +1,191 @@
+//! Opens the sockets that the settings name, beside any that systemd has passed in.
+
+use std::fs::{self, Permissions};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::settings::{Address, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+    Unixgram,
+    Unix,
+}
+
+impl Transport {
+    /// As its setting and flag are called.
+    pub fn name(self) -> &'static str {
+        ["udp", "tcp", "unixgram", "unix"][self as usize]
+    }
+
+    pub fn is_stream(self) -> bool {
+        matches!(self, Transport::Tcp | Transport::Unix)
+    }
+
+    fn socket_type(self) -> Type {
+        if self.is_stream() { Type::STREAM } else { Type::DGRAM }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {flag} {place}: {}", match cause.kind() {
+    io::ErrorKind::AddrInUse => format!("it is in use; stop the program that has it, or choose another with --{flag}"),
+    _ => cause.to_string(),
+})]
+pub struct Error {
+    flag: &'static str,
+    place: String,
+    cause: io::Error,
+}
+
+#[derive(Debug)]
+pub struct Bound {
+    pub socket: Socket,
+    pub transport: Transport,
+    /// A socket file that this process made.
+    pub(super) file: Option<PathBuf>,
+}
+
+impl Bound {
+    /// Takes a socket that a service manager opened.
+    pub fn inherit(socket: Socket) -> io::Result<Bound> {
+        let transport = match (socket.local_addr()?.is_unix(), socket.r#type()? == Type::STREAM) {
+            (false, false) => Transport::Udp,
+            (false, true) => Transport::Tcp,
+            (true, false) => Transport::Unixgram,
+            (true, true) => Transport::Unix,
+        };
+        Ok(Bound { socket, transport, file: None })
+    }
+
+    /// The receive buffer of a UDP socket.
+    pub fn granted(&self) -> Option<usize> {
+        (self.transport == Transport::Udp).then(|| granted(&self.socket))
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let address = self.socket.local_addr().ok();
+        let place = address.and_then(|at| {
+            at.as_socket().map(|at| at.to_string()).or(at.as_pathname().map(|at| at.display().to_string()))
+        });
+        write!(out, "{} {}", self.transport.name(), place.unwrap_or_default())
+    }
+}
+
+/// Linux reports twice what it granted, as it counts its own bookkeeping.
+pub(super) fn granted(socket: &Socket) -> usize {
+    socket.recv_buffer_size().unwrap_or_default() / 2
+}
+
+/// An inherited socket stands in for each setting of its transport with the same port or path.
+pub fn bind(settings: &Settings, inherited: Vec<Bound>) -> Result<Vec<Bound>, Error> {
+    let held: Vec<_> =
+        inherited.iter().filter_map(|bound| Some((bound.transport, bound.socket.local_addr().ok()?))).collect();
+    let is_held =
+        |transport, same: &dyn Fn(&SockAddr) -> bool| held.iter().any(|(other, at)| *other == transport && same(at));
+    let mut all = inherited;
+    for (transport, addresses) in [(Transport::Udp, &settings.udp), (Transport::Tcp, &settings.tcp)] {
+        let is_default = addresses[..] == Address::DEFAULT_UDP;
+        for Address(address) in addresses.iter() {
+            if is_held(transport, &|at| is_default || at.as_socket().is_some_and(|at| at.port() == address.port())) {
+                continue;
+            }
+            let v6_only = addresses.iter().any(|other| other.0.is_ipv4() && other.0.port() == address.port());
+            let copies = if transport == Transport::Udp { settings.ingest.threads.get() } else { 1 };
+            match bind_shared(*address, transport.socket_type(), v6_only, copies) {
+                Ok(sockets) => all.extend(sockets.into_iter().map(|socket| Bound { socket, transport, file: None })),
+                Err(cause) if is_default && address.is_ipv6() && cause.kind() != io::ErrorKind::AddrInUse => {}
+                Err(cause) => return Err(Error { flag: transport.name(), place: address.to_string(), cause }),
+            }
+        }
+    }
+    for (transport, paths) in [(Transport::Unixgram, &settings.unixgram), (Transport::Unix, &settings.unix)] {
+        for path in paths.iter().filter(|path| !is_held(transport, &|at| at.as_pathname() == Some(path))) {
+            let socket = bind_file(path, transport.socket_type(), settings.ingest.socket_mode.0);
+            let socket =
+                socket.map_err(|cause| Error { flag: transport.name(), place: path.display().to_string(), cause })?;
+            all.push(Bound { socket, transport, file: Some(path.clone()) });
+        }
+    }
+    let wanted = settings.ingest.receive_buffer.bytes().min(1 << 30);
+    for bound in all.iter().filter(|bound| bound.granted().is_some_and(|granted| granted < wanted)) {
+        // An inherited socket may have more than this process could get.
+        let probe = Socket::new(Domain::IPV4, Type::DGRAM, None)
+            .and_then(|probe| probe.set_recv_buffer_size(wanted).map(|()| probe));
+        if probe.is_ok_and(|probe| granted(&probe) > granted(&bound.socket)) {
+            bound.socket.set_recv_buffer_size(wanted).ok();
+        }
+    }
+    Ok(all)
+}
+
+/// For HTTP.
+pub fn bind_tcp(Address(address): Address) -> Result<std::net::TcpListener, Error> {
+    let socket =
+        bind_one(address, Type::STREAM, false, false).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+    socket.map(Into::into).map_err(|cause| Error { flag: "http", place: address.to_string(), cause })
+}
+
+/// The first socket binds alone and allows sharing only afterwards. So a second tallyd, which does
+/// the same, is refused the port and cannot take half the traffic.
+fn bind_shared(address: SocketAddr, kind: Type, v6_only: bool, copies: usize) -> io::Result<Vec<Socket>> {
+    let mut sockets = vec![bind_one(address, kind, v6_only, false)?];
+    let address = sockets[0].local_addr()?.as_socket().unwrap_or(address);
+    while sockets.len() < copies {
+        sockets[0].set_reuse_port(true)?;
+        sockets.push(bind_one(address, kind, v6_only, true)?);
+    }
+    Ok(sockets)
+}
+
+fn bind_one(address: SocketAddr, kind: Type, v6_only: bool, shared: bool) -> io::Result<Socket> {
+    let socket = match Socket::new(Domain::for_address(address), kind, None) {
+        // "Every interface" on a host without IPv6.
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            return bind_one((Ipv4Addr::UNSPECIFIED, address.port()).into(), kind, false, shared);
+        }
+        socket => socket?,
+    };
+    if address.is_ipv6() {
+        socket.set_only_v6(v6_only)?;
+    }
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.set_reuse_port(shared)?;
+    socket.bind(&address.into())?;
+    if kind == Type::STREAM {
+        socket.listen(1024)?;
+    }
+    Ok(socket)
+}
+
+/// A file in the way is removed only if it is a socket that nothing listens on.
+fn bind_file(path: &Path, kind: Type, mode: u32) -> io::Result<Socket> {
+    let address = SockAddr::unix(path)?;
+    if let Ok(file) = fs::symlink_metadata(path) {
+        if !file.file_type().is_socket() {
+            return Err(io::Error::other("something that is not a socket is there; move it, or choose another path"));
+        }
+        let probe = Socket::new(Domain::UNIX, kind, None)?;
+        probe.set_nonblocking(true)?;
+        if probe.connect(&address).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            fs::remove_file(path)?;
+        }
+    }
+    let socket = Socket::new(Domain::UNIX, kind, None)?;
+    // The file takes the socket's mode, less the umask, so it is never more open than asked.
+    rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(mode))?;
+    socket.bind(&address)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    if kind == Type::STREAM {
+        socket.listen(1024)?;
+    }
+    Ok(socket)
+}

@@ -1,0 +1,127 @@
+//! Sockets in, bursts of lines to the aggregator. Readers never wait for the store.
+//!
+//! Each datagram socket has a thread and a shard. All stream connections share one of each.
+
+mod bind;
+mod datagram;
+mod frames;
+mod readable;
+mod receive;
+mod stream;
+mod watch;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+use socket2::Socket;
+
+pub use bind::{Bound, Error, Transport, bind, bind_tcp};
+pub use watch::{Rejection, Tap, Tapped, Watch};
+
+use crate::aggregate::{Aggregator, Intake};
+use crate::settings::Settings;
+use crate::telemetry::{described_counter, described_gauge};
+
+/// How long a stopping reader goes on with what senders have queued, or keep sending.
+const DRAIN: Duration = Duration::from_secs(1);
+
+/// Tells readers to finish, and wakes those that sleep.
+struct Stop {
+    wanted: AtomicBool,
+    signal: OwnedFd,
+}
+
+pub struct Listeners {
+    stop: Arc<Stop>,
+    threads: Vec<JoinHandle<()>>,
+    meter: Meter,
+    /// Socket files to remove at the end.
+    files: Vec<std::path::PathBuf>,
+}
+
+/// A UDP socket, with the kernel's count of drops when it was last read.
+type Counted = (Arc<Socket>, u32);
+
+/// A view of the sockets and their readers.
+#[derive(Clone)]
+pub struct Meter {
+    udp: Arc<parking_lot::Mutex<Vec<Counted>>>,
+    drops: metrics::Counter,
+    intakes: Vec<Intake>,
+}
+
+impl Meter {
+    /// Brings `tallyd_udp_drops_total` up to date, and gives the number of new drops.
+    pub fn count_drops(&self) -> u64 {
+        let mut new = 0;
+        for (socket, last) in self.udp.lock().iter_mut() {
+            let drops = receive::drops(socket).unwrap_or(*last);
+            new += u64::from(drops.wrapping_sub(std::mem::replace(last, drops)));
+        }
+        self.drops.increment(new);
+        if new > 0 {
+            crate::warn_sometimes!(
+                "the kernel dropped {new} datagrams; raise net.core.rmem_max or ingest.threads, or have clients buffer"
+            );
+        }
+        new
+    }
+
+    /// Returns once no reader is in the middle of a burst, and so never if one is stuck.
+    pub fn await_readers(&self) {
+        self.intakes.iter().for_each(|intake| drop(intake.burst(crate::clock::now())));
+    }
+}
+
+impl Listeners {
+    pub fn start(
+        sockets: Vec<Bound>,
+        settings: &Arc<Settings>,
+        aggregator: &Aggregator,
+        watch: &Arc<Watch>,
+    ) -> io::Result<Listeners> {
+        let stop = Arc::new(Stop { wanted: AtomicBool::new(false), signal: eventfd(0, EventfdFlags::CLOEXEC)? });
+        let files = sockets.iter().filter_map(|bound| bound.file.clone()).collect();
+        let (streams, datagrams): (Vec<_>, Vec<_>) = sockets.into_iter().partition(|bound| bound.transport.is_stream());
+        let (mut threads, mut udp, mut intakes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut intake = || intakes.push_mut(aggregator.intake()).clone();
+        for Bound { socket, transport, .. } in datagrams {
+            let socket = Arc::new(socket);
+            if transport == Transport::Udp {
+                described_gauge("tallyd_udp_receive_buffer_bytes", "The receive buffer that the kernel granted.")
+                    .set(bind::granted(&socket) as f64);
+                udp.push((socket.clone(), 0));
+            }
+            let reader =
+                datagram::Reader { socket, transport, intake: intake(), watch: watch.clone(), stop: stop.clone() };
+            let longest = settings.limits.line.bytes();
+            threads.push(std::thread::Builder::new().name("read".into()).spawn(move || reader.run(longest))?);
+        }
+        if !streams.is_empty() {
+            threads.push(stream::start(streams, settings.clone(), intake(), watch.clone(), stop.clone())?);
+        }
+        let drops = described_counter(
+            "tallyd_udp_drops_total",
+            "Datagrams that the kernel dropped because the receive buffer was full.",
+        );
+        Ok(Listeners { stop, threads, meter: Meter { udp: Arc::new(udp.into()), drops, intakes }, files })
+    }
+
+    pub fn meter(&self) -> Meter {
+        self.meter.clone()
+    }
+
+    /// Returns when all that was queued at the sockets has been folded.
+    pub fn stop(self) {
+        self.stop.wanted.store(true, Relaxed);
+        rustix::io::write(&self.stop.signal, &1u64.to_ne_bytes()).ok();
+        self.files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+        self.meter.count_drops();
+    }
+}

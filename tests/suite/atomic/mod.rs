@@ -1,0 +1,1 @@
+//! Counters, rate limits, id sequences and locks.

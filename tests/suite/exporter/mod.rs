@@ -1,0 +1,1 @@
+//! Mappings, `/metrics`, rollups and transports.

@@ -1,0 +1,1 @@
+//! Outages, crashes and failover.

@@ -1,0 +1,1 @@
+//! The main job: samples in, history out.

@@ -1,0 +1,1 @@
+//! Each limit and guard, just under and just over.

@@ -1,0 +1,13 @@
+//! The integration tests. They start the real binary and real servers; `tests/run` installs those.
+
+mod atomic;
+mod exporter;
+mod faults;
+mod harness;
+mod history;
+mod limits;
+mod migrate;
+mod operate;
+mod page;
+mod sessions;
+mod wire;

@@ -1,0 +1,1 @@
+//! User sessions and the reconciler.
