@@ -1,5 +1,6 @@
 //! The command line.
 
+pub mod client;
 mod lock;
 mod migrate;
 mod serve;
