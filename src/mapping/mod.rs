@@ -1,29 +1,43 @@
 //! From a name and tags as sent to the series that is stored, and its shape on `/metrics`.
 //! It runs once for each spelling of a series, never for each line.
 
+mod file;
+mod glob;
+mod go_regex;
+mod options;
+mod rule;
 mod sanitise;
 mod shape;
+mod template;
+mod yaml;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use sanitise::sanitise;
 pub use shape::{Observer, Shape};
+pub use yaml::Remark;
 
 use crate::model::{Kind, Series};
 use crate::parse::{Identity, Reason, Tags};
 use crate::settings::{Settings, TagRule};
+use rule::Rules;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the mapping file {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("bad mapping file {}, {fault}", path.display())]
+    Invalid { path: PathBuf, fault: Remark },
+    #[error("a [[tags]] rule renames {from:?} to {to:?}; give a key that is not empty and has no control character")]
+    Rename { from: String, to: String },
 }
 
 #[derive(Debug, Default)]
 pub struct Mapping {
     tag_rules: Vec<TagRule>,
-    unmapped: Arc<Shape>,
+    rules: Rules,
+    warnings: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -40,13 +54,32 @@ pub struct Resolved {
 impl Mapping {
     /// Takes the tag rules, and reads the mapping file if there is one.
     pub fn load(settings: &Settings) -> Result<Mapping, Error> {
-        Ok(Mapping { tag_rules: settings.tags.clone(), ..Mapping::default() })
+        let mut renames = settings.tags.iter().flat_map(|rule| &rule.rename);
+        if let Some((from, to)) = renames.find(|(_, to)| to.is_empty() || to.contains(char::is_control)) {
+            return Err(Error::Rename { from: from.clone(), to: to.clone() });
+        }
+        let (rules, warnings) = settings.mapping.as_deref().map(read).transpose()?.unwrap_or_default();
+        Ok(Mapping { tag_rules: settings.tags.clone(), rules, warnings })
+    }
+
+    /// The rules of the mapping file.
+    pub fn rule_count(&self) -> usize {
+        self.rules.all.len()
+    }
+
+    /// What loaded but is likely a slip, each with its file and line.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     pub fn resolve(&self, sent: &Identity, kind: Kind) -> Result<Resolved, Reason> {
         let tags = self.edit_tags(sent);
-        let series = Some(Series::new(&sent.name, kind, &tags));
-        Ok(Resolved { series, rule: None, scale: 1.0, shape: self.unmapped.clone() })
+        let Some((rule, captures)) = self.rules.find(&sent.name, kind) else {
+            let series = Some(Series::new(&sent.name, kind, &tags));
+            return Ok(Resolved { series, rule: None, scale: 1.0, shape: self.rules.unmapped.clone() });
+        };
+        let series = rule.apply(&captures, kind, &tags)?;
+        Ok(Resolved { series, rule: Some(rule.pattern.clone()), scale: rule.scale, shape: rule.shape.clone() })
     }
 
     /// A renamed tag goes last, so that it wins over one that was sent under its new key.
@@ -61,4 +94,19 @@ impl Mapping {
         }
         tags
     }
+}
+
+fn read(path: &Path) -> Result<(Rules, Vec<String>), Error> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
+    let text = str::from_utf8(&bytes).map_err(|error| Remark {
+        line: memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1,
+        cause: "the text is not UTF-8; save it as that".into(),
+    });
+    let mut warnings = Vec::new();
+    let rules = text.and_then(|text| file::read(text, &mut warnings));
+    let rules = rules.map_err(|fault| Error::Invalid { path: path.into(), fault })?;
+    // An anchor's doubts come up once for each use.
+    warnings.sort();
+    warnings.dedup();
+    Ok((rules, warnings.iter().map(|warning| format!("mapping file {}, {warning}", path.display())).collect()))
 }

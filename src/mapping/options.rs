@@ -1,0 +1,147 @@
+//! The keys that a rule shares with `defaults`, in their present and older spellings, and the shape they give.
+
+use std::sync::Arc;
+
+use super::yaml::{Node, Remark};
+use super::{Observer, Shape};
+use crate::model::Micros;
+
+const IS_HISTOGRAM: [(&str, bool); 2] = [("summary", false), ("histogram", true)];
+/// Those of Prometheus' client libraries.
+const USUAL_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+
+/// What is `None` is inherited. So is a zero or an empty list, as in statsd_exporter.
+#[derive(Default)]
+pub(super) struct Options {
+    is_histogram: Option<bool>,
+    /// `timer_type`, which gives way to `observer_type`. So do the other older keys to theirs.
+    older_is_histogram: Option<bool>,
+    buckets: Option<Arc<[f64]>>,
+    older_buckets: Option<Arc<[f64]>>,
+    quantiles: Option<Arc<[f64]>>,
+    older_quantiles: Option<Arc<[f64]>>,
+    ttl: Option<Micros>,
+    max_age: Option<Micros>,
+    age_buckets: Option<u32>,
+    has_summary_options: bool,
+    has_histogram_options: bool,
+}
+
+impl Options {
+    pub fn read(&mut self, entry: &Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
+        match entry.key.as_str() {
+            "observer_type" => self.is_histogram = entry.choice(&IS_HISTOGRAM)?,
+            "timer_type" => self.older_is_histogram = entry.choice(&IS_HISTOGRAM)?,
+            "buckets" => self.older_buckets = buckets(entry)?,
+            "quantiles" => self.older_quantiles = quantiles(entry, warnings)?,
+            "ttl" => self.ttl = duration(entry, warnings)?,
+            "summary_options" => self.read_summary(entry, warnings)?,
+            "histogram_options" => self.read_histogram(entry, warnings)?,
+            _ => warnings.push(entry.unknown()),
+        }
+        Ok(())
+    }
+
+    fn read_summary(&mut self, node: &Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
+        self.has_summary_options = true;
+        for entry in node.filled()? {
+            match entry.key.as_str() {
+                "quantiles" => self.quantiles = quantiles(entry, warnings)?,
+                "max_age" => self.max_age = duration(entry, warnings)?,
+                "age_buckets" => {
+                    let count = entry.number("a whole number", |count| f64::from(count as u32) == count)?;
+                    self.age_buckets = Some(count as u32).filter(|count| *count > 0);
+                }
+                // It tunes a buffer that a sketch does not have.
+                "buf_cap" => {}
+                _ => warnings.push(entry.unknown()),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_histogram(&mut self, node: &Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
+        self.has_histogram_options = true;
+        for entry in node.filled()? {
+            match entry.key.as_str() {
+                "buckets" => self.buckets = buckets(entry)?,
+                key @ ("native_histogram_bucket_factor" | "native_histogram_max_buckets") => {
+                    warnings.push(entry.remark(format!("{key} is ignored, as tallyd serves classic histograms only")));
+                }
+                _ => warnings.push(entry.unknown()),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_histogram(&self, defaults: &Options) -> Option<bool> {
+        [self, defaults].iter().find_map(|options| options.is_histogram.or(options.older_is_histogram))
+    }
+
+    pub fn check_observer(&self, defaults: &Options) -> Result<(), &'static str> {
+        match self.is_histogram(defaults) {
+            Some(true) if self.has_summary_options => {
+                Err("the rule makes a histogram but has summary_options; remove them, or set observer_type: summary")
+            }
+            Some(false) if self.has_histogram_options => {
+                Err("the rule makes a summary but has histogram_options; remove them, or set observer_type: histogram")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn shape(&self, defaults: &Options, help: &str) -> Shape {
+        let (usual, layers) = (Shape::default(), [self, defaults]);
+        let observer = if self.is_histogram(defaults) == Some(true) {
+            let buckets = layers.iter().find_map(|layer| layer.buckets.clone().or(layer.older_buckets.clone()));
+            Observer::Histogram(buckets.unwrap_or_else(|| USUAL_BUCKETS.into()))
+        } else {
+            let quantiles = layers.iter().find_map(|layer| layer.quantiles.clone().or(layer.older_quantiles.clone()));
+            quantiles.map_or(usual.observer, Observer::Summary)
+        };
+        Shape {
+            help: if help.is_empty() { usual.help } else { help.into() },
+            ttl: self.ttl.or(defaults.ttl),
+            observer,
+            max_age: self.max_age.or(defaults.max_age).unwrap_or(usual.max_age),
+            age_buckets: self.age_buckets.or(defaults.age_buckets).unwrap_or(usual.age_buckets),
+        }
+    }
+}
+
+fn duration(node: &Node, warnings: &mut Vec<Remark>) -> Result<Option<Micros>, Remark> {
+    let (duration, text) = (node.duration()?, node.text()?);
+    if duration > 0 && text.ends_with(|last: char| last.is_ascii_digit()) {
+        warnings.push(node.remark(format!("{} has no unit, so it is {text} nanoseconds; write {text}s", node.key)));
+    }
+    Ok(Some(duration).filter(|duration| *duration > 0))
+}
+
+fn buckets(node: &Node) -> Result<Option<Arc<[f64]>>, Remark> {
+    let mut bounds = Vec::new();
+    for item in node.items()? {
+        let last = bounds.last().copied().unwrap_or(f64::NEG_INFINITY);
+        bounds.push(item.number("numbers, each above the one before", |bound| bound > last)?);
+    }
+    // Every histogram ends with +Inf, written or not.
+    Ok((!bounds.is_empty()).then(|| bounds.into_iter().filter(|bound| bound.is_finite()).collect()))
+}
+
+fn quantiles(node: &Node, warnings: &mut Vec<Remark>) -> Result<Option<Arc<[f64]>>, Remark> {
+    let mut quantiles = Vec::new();
+    for item in node.items()? {
+        let (malformed, mut quantile) = (|| item.must_be("a list of maps such as {quantile: 0.99}"), None);
+        for entry in item.filled().map_err(|_| malformed())? {
+            match entry.key.as_str() {
+                "quantile" => quantile = Some(entry.number("from 0 to 1", |value| (0.0..=1.0).contains(&value))?),
+                // Every quantile is within 1% of its true value.
+                "error" => {}
+                _ => warnings.push(entry.unknown()),
+            }
+        }
+        quantiles.push(quantile.ok_or_else(malformed)?);
+    }
+    quantiles.sort_by(f64::total_cmp);
+    quantiles.dedup();
+    Ok((!quantiles.is_empty()).then(|| quantiles.into()))
+}

@@ -1,0 +1,88 @@
+//! The rules of a mapping file: which one a name meets, and the series that it makes.
+
+use std::sync::Arc;
+
+use regex::Regex;
+
+use super::glob::{self, Trie};
+use super::template::Template;
+use super::{Shape, sanitise};
+use crate::model::{Kind, Series};
+use crate::parse::{Reason, Tags};
+
+pub(super) enum Matcher {
+    /// With the count of its stars.
+    Glob(usize),
+    Regex(Regex),
+}
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub pattern: Arc<str>,
+    /// `None` if it drops what it matches.
+    pub name: Option<Template>,
+    pub labels: Vec<(String, Template)>,
+    pub honor_labels: bool,
+    pub scale: f64,
+    pub shape: Arc<Shape>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Rules {
+    pub all: Vec<Rule>,
+    /// The shape of a series that meets no rule.
+    pub unmapped: Arc<Shape>,
+    globs: Trie,
+    unordered: bool,
+    regexes: Vec<(Regex, Option<Kind>, usize)>,
+}
+
+impl Rules {
+    pub fn new(unmapped: Shape, unordered: bool) -> Rules {
+        Rules { unmapped: Arc::new(unmapped), unordered, ..Rules::default() }
+    }
+
+    pub fn push(&mut self, matcher: Matcher, only: Option<Kind>, rule: Rule) {
+        match matcher {
+            Matcher::Glob(_) => self.globs.insert(&rule.pattern, only, self.all.len()),
+            Matcher::Regex(regex) => self.regexes.push((regex, only, self.all.len())),
+        }
+        self.all.push(rule);
+    }
+
+    /// The rule that applies, and what it captured. Every glob comes before any regex.
+    pub fn find<'a>(&self, name: &'a str, kind: Kind) -> Option<(&Rule, Vec<&'a str>)> {
+        if let Some(place) = self.globs.find(name.split('.'), kind, self.unordered) {
+            return Some((&self.all[place], glob::captures(&self.all[place].pattern, name)));
+        }
+        let (regex, _, place) = self
+            .regexes
+            .iter()
+            .find(|(regex, only, _)| only.is_none_or(|only| only == kind) && regex.is_match(name))?;
+        let captures = regex.captures(name)?.iter().map(|group| group.map_or("", |group| group.as_str())).collect();
+        Some((&self.all[*place], captures))
+    }
+}
+
+impl Rule {
+    /// `None` if the rule drops it. A tag meets a label if their keys are the same on `/metrics`.
+    pub fn apply(&self, captures: &[&str], kind: Kind, tags: &Tags) -> Result<Option<Series>, Reason> {
+        let Some(name) = &self.name else { return Ok(None) };
+        let name = sanitise(&name.expand(captures));
+        if name.is_empty() {
+            return Err(Reason::EmptyMappedName);
+        }
+        let values: Vec<String> = self.labels.iter().map(|label| label.1.expand(captures)).collect();
+        let mut all: Tags = self.labels.iter().zip(&values).map(|(label, value)| (&*label.0, &**value)).collect();
+        for &(key, value) in tags {
+            let on_page = sanitise(key);
+            match self.labels.iter().position(|label| label.0 == on_page) {
+                Some(place) if self.honor_labels => all[place].1 = value,
+                Some(_) => {}
+                None => all.push((key, value)),
+            }
+        }
+        all.retain(|tag| !tag.1.is_empty());
+        Ok(Some(Series::new(&name, kind, &all)))
+    }
+}
