@@ -1,1 +1,86 @@
 //! The main job: samples in, history out.
+
+mod api;
+mod clients;
+mod contract;
+mod grammar;
+mod keys;
+mod reference;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tallyd::aggregate::{Aggregator, Intake};
+use tallyd::mapping::Mapping;
+use tallyd::model::{Batch, Micros, Pattern, SECOND, Step};
+use tallyd::parse::Reason;
+use tallyd::query::{Query, Reader, Selector, USUAL_QUANTILES};
+
+use crate::harness::Opened;
+
+const MINUTE: Micros = 60 * SECOND;
+const HOUR: Micros = 60 * MINUTE;
+const DAY: Micros = 24 * HOUR;
+
+fn at(time: &str) -> Micros {
+    time.parse::<jiff::Timestamp>().unwrap().as_microsecond()
+}
+
+/// The daemon's stages from lines to answers, on a clock that the test moves.
+struct Pipeline<'a> {
+    opened: &'a Opened,
+    aggregator: Aggregator,
+    intakes: [Intake; 2],
+    writer: u64,
+    sealed: u64,
+}
+
+impl Pipeline<'_> {
+    fn new(opened: &Opened) -> Pipeline<'_> {
+        let aggregator = Aggregator::new(opened.settings.clone(), Mapping::default());
+        let intakes = [aggregator.intake(), aggregator.intake()];
+        Pipeline { opened, aggregator, intakes, writer: fastrand::u64(..), sealed: 0 }
+    }
+
+    fn feed_shard(&self, shard: usize, lines: &[u8], now: Micros) -> Vec<Result<(), Reason>> {
+        let mut outcomes = Vec::new();
+        self.intakes[shard].burst(now).feed(lines, |_, outcome| outcomes.push(outcome));
+        outcomes
+    }
+
+    fn seal(&mut self, now: Micros) -> Vec<Arc<Batch>> {
+        let mut batches = Vec::new();
+        self.aggregator.flush(now, |items| {
+            self.sealed += 1;
+            batches.push(Arc::new(items.seal(self.writer, self.sealed..=self.sealed, now)));
+        });
+        batches
+    }
+
+    fn flush(&mut self, now: Micros) {
+        for batch in self.seal(now) {
+            assert_eq!(self.opened.store.apply(&batch, now).unwrap().spoiled, [""; 0]);
+        }
+    }
+
+    /// Feeds lines that must all be accepted, and stores them.
+    fn store(&mut self, lines: &str, now: Micros) {
+        assert_eq!(self.feed_shard(0, lines.as_bytes(), now).into_iter().find(Result::is_err), None);
+        self.flush(now);
+    }
+
+    /// The `series` of an answer. The range is of times.
+    fn query(&self, name: &str, step: Step, range: Range<Micros>, now: Micros) -> Vec<Value> {
+        let selector = Selector { name: Pattern::new(name), tags: Vec::new(), kind: None };
+        let buckets = step.bucket_at(range.start).index..step.bucket_at(range.end - 1).index + 1;
+        let query = Query { selector, by: None, step, buckets, quantiles: USUAL_QUANTILES.into() };
+        let answer = Reader::new(self.opened.store.clone(), &self.opened.settings.limits).run(&query, now).unwrap();
+        serde_json::from_slice::<Value>(&answer.to_json()).unwrap()["series"].as_array().unwrap().clone()
+    }
+
+    /// The bucket that holds `time`, of the first series of a name.
+    fn point(&self, name: &str, step: Step, time: Micros, now: Micros) -> Value {
+        self.query(name, step, time..time + 1, now)[0]["points"][0].clone()
+    }
+}

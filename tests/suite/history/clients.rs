@@ -1,0 +1,90 @@
+//! Stock clients and a real Prometheus. Each client sends the same 40 rounds, plainly and buffered.
+
+use std::net::UdpSocket;
+use std::process::Command;
+
+use cadence::prelude::*;
+use cadence::{BufferedUdpMetricSink, StatsdClient, UdpMetricSink};
+use serde_json::json;
+
+use crate::harness::{Daemon, Prometheus, Setup, TOOLS, await_eq};
+
+const ROUNDS: u32 = 40;
+const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients");
+
+/// `send` is given a mode, which is also the start of its names.
+fn loses_no_line(send: impl Fn(&Daemon, &str)) {
+    let daemon = Setup::new().start();
+    for mode in ["plain", "buffered"] {
+        send(&daemon, mode);
+        daemon.settle();
+        let field = |name: &str, field: &str| daemon.total(&format!("{mode}.{name}"), "hour")[field].clone();
+        let found = [
+            field("hits", "value"),
+            field("level", "last"),
+            field("took", "count"),
+            field("took", "sum"),
+            field("who", "unique"),
+        ];
+        assert_eq!(json!(found), json!([2 * ROUNDS, ROUNDS, ROUNDS, ROUNDS * (ROUNDS + 1) / 2, 10]), "{mode}");
+    }
+    assert_eq!(daemon.metric("tallyd_lines_rejected_total") + daemon.metric("tallyd_udp_drops_total"), 0.0);
+}
+
+fn run(program: &str, arguments: &[&str]) -> impl Fn(&Daemon, &str) {
+    move |daemon, mode| {
+        let mut command = Command::new(program);
+        command.current_dir(CLIENTS).env("NODE_PATH", format!("{TOOLS}/node_modules")).args(arguments);
+        let output = command.args([&daemon.setup.port.to_string(), mode, &ROUNDS.to_string()]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[test]
+fn python_statsd() {
+    loses_no_line(run(&format!("{TOOLS}/python/bin/python"), &["rounds.py", "statsd"]));
+}
+
+#[test]
+fn python_datadog() {
+    loses_no_line(run(&format!("{TOOLS}/python/bin/python"), &["rounds.py", "datadog"]));
+}
+
+#[test]
+fn node_hot_shots() {
+    loses_no_line(run("node", &["rounds.cjs"]));
+}
+
+#[test]
+fn rust_cadence() {
+    loses_no_line(|daemon, mode| {
+        let (address, socket) = (("127.0.0.1", daemon.setup.port), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let client = match mode {
+            "plain" => StatsdClient::from_sink(mode, UdpMetricSink::from(address, socket).unwrap()),
+            _ => StatsdClient::from_sink(mode, BufferedUdpMetricSink::from(address, socket).unwrap()),
+        };
+        for round in 1..=u64::from(ROUNDS) {
+            client.count_with_tags("hits", 2).with_tag("env", "test").try_send().unwrap();
+            client.gauge("level", round).unwrap();
+            client.time("took", round).unwrap();
+            client.set("who", (round % 10).cast_signed()).unwrap();
+        }
+        client.flush().unwrap();
+    });
+}
+
+#[test]
+fn prometheus_scrapes_the_values() {
+    let daemon = Setup::new().start();
+    daemon.send_lines(["api.hits:3|c|#env:prod", "queue.depth:7|g", "db.query:250|ms", "who:ann|s"]);
+    let prometheus = Prometheus::scraping(daemon.setup.http_port);
+    for (query, value) in [
+        ("api_hits{env='prod'}", 3.0),
+        ("queue_depth", 7.0),
+        ("db_query{quantile='0.5'}", 0.25),
+        ("who", 1.0),
+        ("tallyd_lines_total", 4.0),
+    ] {
+        await_eq(|| prometheus.value(query), value);
+    }
+}
