@@ -47,6 +47,11 @@ impl Cell {
         if let Value::Timer(timer) = &self.value { timer.unit } else { Unit::Unknown }
     }
 
+    /// When a gauge was last read.
+    pub fn stamp(&self) -> Micros {
+        if let Value::Gauge(gauge) = &self.value { gauge.stamp() } else { 0 }
+    }
+
     pub fn histogram(&self) -> Option<&Histogram> {
         if let Some(Extra::Histogram(histogram)) = self.extra.as_deref() { Some(histogram) } else { None }
     }

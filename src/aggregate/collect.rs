@@ -62,7 +62,8 @@ impl Collector {
         let swap = |shard: &mut Shard| {
             // From here the old cells' memory is the new shard's to use, or known series would be refused.
             shard.shared.catalog.lock().resize_shard(std::mem::take(&mut shard.reported_bytes), 0);
-            let new = Shard::new(shard.shared.clone(), self.rules.clone());
+            let mut new = Shard::new(shard.shared.clone(), self.rules.clone());
+            new.has_gauges = shard.has_gauges;
             Arc::new(Mutex::new(std::mem::replace(shard, new)))
         };
         let old: Vec<_> = held.iter_mut().map(|shard| swap(shard)).collect();
@@ -81,7 +82,17 @@ impl Pass<'_> {
             self.empty(&shared, shard);
         }
         let mut gauges = std::mem::take(&mut self.gauges);
-        gauges.sort_by_key(|cell| if let Value::Gauge(gauge) = &cell.value { gauge.stamp() } else { 0 });
+        gauges.sort_by_cached_key(|cell| (cell.series, cell.stamp()));
+        // A run of deltas goes on from the cell before it.
+        gauges.dedup_by(|next, cell| {
+            let is_deltas = matches!(&next.value, Value::Gauge(gauge) if gauge.relative.is_some());
+            let joins = is_deltas && (next.series, next.minute) == (cell.series, cell.minute);
+            if joins {
+                cell.value.merge(&next.value);
+                cell.samples = cell.samples.wrapping_add(next.samples);
+            }
+            joins
+        });
         self.write_all(&shared, &mut gauges);
         shared.catalog.lock().publish();
     }

@@ -14,7 +14,7 @@ mod resolve;
 mod shard;
 mod target;
 
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -37,6 +37,8 @@ struct Shared {
     retention: RwLock<Retention>,
     /// The last time given to a burst. It never goes back, even when the clock does.
     stamp: AtomicI64,
+    /// How many shards have had a gauge. With several, one gauge's samples may be spread over them.
+    gauge_shards: AtomicUsize,
     meters: intake::Meters,
     on_crowding: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -52,6 +54,7 @@ impl Aggregator {
             catalog: Mutex::new(Catalog::new(&settings.limits)),
             retention: RwLock::new(settings.retention.retention()),
             stamp: AtomicI64::new(0),
+            gauge_shards: AtomicUsize::new(0),
             meters: intake::Meters::new(&settings.limits),
             on_crowding: OnceLock::new(),
             settings,

@@ -1,6 +1,7 @@
 //! One reader's spellings and cells.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -9,7 +10,10 @@ use super::cell::{CLEAN, Cell};
 use super::target::{DROPPED, Reading, Target};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Micros, Minute, SECOND, Table, Unit};
+use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit};
+
+/// About what a cell in `aside` takes.
+const PASSING_CELL: usize = 256;
 
 /// A mapping, and the count of reloads before it.
 #[derive(Clone)]
@@ -49,6 +53,7 @@ pub(super) struct Shard {
     /// By pool and a zero byte, then id.
     pub events: Table<Event>,
     pub scratch: Vec<u8>,
+    pub has_gauges: bool,
 }
 
 pub(super) fn second_of(time: Micros) -> u32 {
@@ -73,6 +78,7 @@ impl Shard {
             passing_bytes: 0,
             events: Table::default(),
             scratch: Vec::new(),
+            has_gauges: false,
         }
     }
 
@@ -85,6 +91,9 @@ impl Shard {
             self.cells.push(None);
             self.cells.len() as u32 - 1
         });
+        if cell.value.kind() == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
+            self.shared.gauge_shards.fetch_add(1, Relaxed);
+        }
         self.cell_bytes += cell.bytes();
         self.by_series.insert((cell.series, cell.unit()), id);
         self.cells[id as usize] = Some(cell);
@@ -104,7 +113,11 @@ impl Shard {
     #[inline(always)]
     pub fn add(&mut self, id: u32, reading: Reading, minute: Minute, stamp: Micros) {
         let Some(Some(cell)) = self.cells.get_mut(id as usize) else { return };
-        if cell.minute != minute {
+        // Another shard may have had this gauge since. Kept apart, the delta can be put in its turn.
+        let is_apart =
+            matches!(reading, Reading::Shift(_)) && cell.stamp() != stamp && self.shared.gauge_shards.load(Relaxed) > 1;
+        if cell.minute != minute || is_apart {
+            self.passing_bytes += if is_apart { PASSING_CELL } else { 0 };
             if cell.minute == CLEAN {
                 self.dirty.push(id);
             } else {
@@ -122,7 +135,7 @@ impl Shard {
         cell.used = second_of(now);
         let place = *self.dated.entry((id, minute)).or_insert_with(|| {
             self.aside.push(Cell { minute, ..cell.blank() });
-            self.passing_bytes += 256;
+            self.passing_bytes += PASSING_CELL;
             self.aside.len() as u32 - 1
         });
         self.aside[place as usize].add(reading, time);

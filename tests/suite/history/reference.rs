@@ -99,6 +99,25 @@ fn assert_matches(found: &Value, wanted: &Value) {
     }
 }
 
+#[test]
+fn a_gauge_ends_right_whichever_reader_gets_each_sample() {
+    let (opened, now, mut random) = (Backend::embedded().open(|_| {}), at("2027-01-01T00:00:00Z"), Rng::with_seed(9));
+    let (mut pipeline, mut level) = (Pipeline::new(&opened), 0);
+    for _ in 0..50 {
+        for _ in 0..random.u8(1..20) {
+            let (amount, sets) = (random.i32(0..100), random.u8(..4) == 0);
+            level = if sets { amount } else { level + amount };
+            pipeline.feed_shard(
+                random.usize(..2),
+                format!("tank:{}{amount}|g", if sets { "" } else { "+" }).as_bytes(),
+                now,
+            );
+        }
+        pipeline.flush(now);
+        assert_eq!(pipeline.point("tank", Step::Minute, now, now)["last"], level);
+    }
+}
+
 /// Each bucket and each total is compared with the samples themselves, so minutes add up to their
 /// hours, and hours to their days.
 fn a_random_stream_equals_the_reference(backend: &Backend) {
@@ -110,7 +129,11 @@ fn a_random_stream_equals_the_reference(backend: &Backend) {
     while now < start + 150 * MINUTE {
         let lines: Vec<String> = (0..random.usize(1..8)).map(|_| reference.line(&mut random, now)).collect();
         let datagram = format!("{}\nbad line\n\n", lines.join("\n"));
-        let outcomes = pipeline.feed_shard(random.usize(..2), datagram.as_bytes(), now);
+        let outcomes = pipeline.feed_shard(
+            if lines.iter().any(|line| line.starts_with("gauge")) { 0 } else { random.usize(..2) },
+            datagram.as_bytes(),
+            now,
+        );
         assert_eq!((outcomes.iter().flatten().count(), outcomes.len()), (lines.len(), lines.len() + 1));
         match random.u32(..200) {
             0..8 => pipeline.flush(now),
