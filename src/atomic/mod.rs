@@ -1,6 +1,11 @@
 //! Counters, rate limits, id sequences and locks for applications.
 
+mod lease;
+mod queue;
+
 use std::sync::Arc;
+
+pub use lease::{Lease, Renewal, Taken, watch};
 
 use crate::settings::Settings;
 use crate::store::{Error, Store};

@@ -104,7 +104,6 @@ impl Db {
     }
 
     /// Runs `job` in a transaction, and answers once that is on disk.
-    #[allow(dead_code)]
     pub async fn write<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,

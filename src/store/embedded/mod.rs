@@ -25,7 +25,6 @@ const STATE_SCHEMA: &[&str] = &[include_str!("sessions.sql"), include_str!("atom
 
 pub(super) struct Embedded {
     history: Db,
-    #[allow(dead_code)]
     state: Db,
     retention: Mutex<Retention>,
     index: Mutex<index::Index>,

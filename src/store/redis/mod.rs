@@ -38,10 +38,10 @@ pub(super) struct Redis {
     /// For flushes and queries, which may be large.
     bulk: Link,
     /// For requests that a client waits on.
-    #[allow(dead_code)]
     quick: Link,
     connector: Arc<Connector>,
     keys: Keys,
+    atomic: atomic::State,
     runtime: Handle,
     retention: Mutex<Retention>,
     checked: Mutex<check::Checked>,
@@ -58,11 +58,13 @@ struct Writing {
 impl Redis {
     pub fn new(url: &RedisUrl, settings: &Settings, runtime: Handle) -> Result<Redis, Error> {
         let connector = Arc::new(Connector::new(url, &settings.redis)?);
+        let keys = Keys::new(&settings.redis.prefix.0, url.topology == Topology::Cluster);
         Ok(Redis {
             bulk: Link::new(connector.clone()),
             quick: Link::new(connector.clone()),
             connector,
-            keys: Keys::new(&settings.redis.prefix.0, url.topology == Topology::Cluster),
+            atomic: atomic::State::new(&keys),
+            keys,
             runtime,
             retention: Mutex::new(settings.retention.retention()),
             checked: Mutex::default(),

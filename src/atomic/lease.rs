@@ -1,0 +1,131 @@
+//! A lock that is kept by renewing it: [`watch`] is the watchdog, and a [`Lease`] is a lock of
+//! tallyd's own with a watchdog on it. No application can name a lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch::{Receiver, channel};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::queue::Queue;
+use crate::store::atomic::{Answer, Kind, Millis, Op, Refusal, Request, unexpected};
+use crate::store::{Error, Store};
+
+/// 128 random bits, in hex.
+pub(super) fn random_token() -> Result<String, Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|cause| Error::Unavailable(format!("there is no randomness: {cause}")))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
+/// How much of a TTL can be relied on, as the store's clock may run faster than ours.
+pub(super) fn validity(ttl: Duration) -> Duration {
+    ttl.saturating_sub(ttl / 100 + Duration::from_millis(2))
+}
+
+pub enum Renewal {
+    Renewed,
+    Refused,
+    /// No answer came.
+    Unknown,
+}
+
+/// Renews a lock that was asked for at `since`, each third of its `ttl` and sooner after a failure.
+/// Tells `held_until` of each success, and returns once the lock is refused or may have expired.
+pub async fn watch<F: Future<Output = Renewal>>(
+    ttl: Duration,
+    since: Instant,
+    mut renew: impl FnMut() -> F,
+    mut held_until: impl FnMut(Instant),
+) {
+    let (mut expires, mut due) = (since + validity(ttl), since + ttl / 3);
+    loop {
+        sleep_until(due.min(expires)).await;
+        let asked = Instant::now();
+        if asked >= expires {
+            return;
+        }
+        match timeout_at(expires, renew()).await {
+            Ok(Renewal::Renewed) => {
+                (expires, due) = (asked + validity(ttl), asked + ttl / 3);
+                held_until(expires);
+            }
+            Ok(Renewal::Unknown) => due = Instant::now() + (ttl / 10).min(Duration::from_secs(1)),
+            Ok(Renewal::Refused) | Err(_) => return,
+        }
+    }
+}
+
+pub enum Taken {
+    Held(Lease),
+    Busy { owner: String },
+}
+
+/// Dropping it stops the watchdog, and leaves the lease to expire.
+pub struct Lease {
+    queue: Queue,
+    release: Box<Request>,
+    fence: i64,
+    /// Closed when the watchdog gives up.
+    held_until: Receiver<Instant>,
+    watchdog: JoinHandle<()>,
+}
+
+impl Lease {
+    pub async fn take(store: Arc<dyn Store>, name: &str, owner: &str, ttl: Duration) -> Result<Taken, Error> {
+        let queue = Queue::new(store, &tokio::runtime::Handle::current());
+        let (token, millis, since) = (random_token()?, (ttl.as_millis() as Millis).max(1), Instant::now());
+        let request = |op| Request::new(Kind::Lease, name, op);
+        let release = request(Op::Release { token: token.clone() });
+        let renewal = request(Op::Renew { token: token.clone(), ttl: millis });
+        let taken = queue.ask(request(Op::Acquire { token, owner: owner.into(), ttl: millis })).await;
+        // If only the reply was lost, nobody would lead until the lease expired.
+        let fence = match taken.inspect_err(|_| drop(queue.send(release.clone())))?.answer {
+            Answer::Granted(grant) => grant.fence,
+            Answer::Refused(Refusal::Busy(owner)) => return Ok(Taken::Busy { owner }),
+            _ => return Err(unexpected()),
+        };
+        let (report, held_until) = channel(since + validity(ttl));
+        let renewer = queue.clone();
+        let renew = move || {
+            let sent = renewer.send(renewal.clone());
+            async {
+                match sent.await.map(|outcome| outcome.answer) {
+                    Ok(Answer::Granted(_)) => Renewal::Renewed,
+                    Ok(_) => Renewal::Refused,
+                    Err(_) => Renewal::Unknown,
+                }
+            }
+        };
+        let watchdog = tokio::spawn(watch(ttl, since, renew, move |until| report.send(until).unwrap_or_default()));
+        Ok(Taken::Held(Lease { queue, release: release.into(), fence, held_until, watchdog }))
+    }
+
+    /// Greater than that of every earlier holder, and below 2^53.
+    pub fn fence(&self) -> i64 {
+        self.fence
+    }
+
+    /// It may be lost the moment after, so each write must also carry the fence.
+    pub fn is_held(&self) -> bool {
+        self.held_until.has_changed().is_ok() && Instant::now() < *self.held_until.borrow()
+    }
+
+    pub async fn lost(&self) {
+        let mut held_until = self.held_until.clone();
+        while held_until.changed().await.is_ok() {}
+    }
+
+    /// If the store is away, the lease is left to expire.
+    pub async fn release(self) {
+        self.watchdog.abort();
+        self.queue.send(Request::clone(&self.release)).await.ok();
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.watchdog.abort();
+    }
+}

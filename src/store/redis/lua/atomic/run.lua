@@ -1,0 +1,45 @@
+-- A memo is a string: the request's digest, then its answer.
+
+function ops.note()
+  return '"done"'
+end
+
+local function run_once(request, key, fence_key, memo_key)
+  local memo = request.memo
+  local kept = memo and (memo.keep == 'any' or memo.keep == 'success') and call('GET', memo_key)
+  if kept and string.sub(kept, 1, #memo.digest) == memo.digest then
+    return 1, string.sub(kept, #memo.digest + 1)
+  elseif kept then
+    return 0, refused('key_reused')
+  end
+  local answer = ops[request.op](request, key, fence_key)
+  if not memo or string.find(answer, '^{"early"') then
+    return 0, answer
+  elseif memo.keep == 'nothing' then
+    call('DEL', memo_key)
+  elseif memo.keep ~= 'success' or not string.find(answer, '^{"refused"') then
+    call('SET', memo_key, memo.digest .. answer, 'PX', memo.ttl)
+  end
+  return 0, answer
+end
+
+local replies, keys_taken = {}, 0
+
+local function take_key()
+  keys_taken = keys_taken + 1
+  return KEYS[keys_taken]
+end
+
+for i = 2, #ARGV do
+  local request = cjson.decode(ARGV[i])
+  for name, value in pairs(request) do
+    if value == cjson.null then
+      request[name] = nil
+    end
+  end
+  local key = take_key()
+  local fence_key = (request.op == 'acquire' or request.op == 'settle') and take_key()
+  local ran, code, text = pcall(run_once, request, key, fence_key, request.memo and take_key())
+  replies[i - 1] = ran and { code, text } or { 2, type(code) == 'table' and code.err or code }
+end
+return replies
