@@ -82,30 +82,62 @@ fn check_token(http: &Http, request: &Request) -> Result<(), ApiError> {
     }
 }
 
+/// The name in `name:port`. No browser puts a user before it.
+fn host_of(authority: &str) -> Option<String> {
+    let authority = authority.parse::<Authority>().ok().filter(|_| !authority.contains('@'))?;
+    Some(authority.host().to_ascii_lowercase())
+}
+
+fn is_listed(http: &Http, authority: &str) -> bool {
+    let host = host_of(authority);
+    host.is_some() && http.hosts.iter().any(|listed| host_of(listed) == host)
+}
+
+fn is_loopback(authority: &str) -> bool {
+    host_of(authority).is_some_and(|host| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    })
+}
+
 fn check_local(http: &Http, request: &Request) -> Result<(), ApiError> {
     let refuse = |message: &str| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message));
-    let is_listed = |name: &str| http.hosts.iter().any(|host| host.eq_ignore_ascii_case(name));
-    let is_own = |name: &str| {
-        let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
-        address.is_ok_and(|address| address.to_canonical().is_loopback())
-            || name.eq_ignore_ascii_case("localhost")
-            || is_listed(name)
-    };
-    let names = |authority: &str, accepts: &dyn Fn(&str) -> bool| {
-        authority.parse::<Authority>().is_ok_and(|authority| accepts(authority.host()))
-    };
-    let host = text(request, header::HOST);
-    let is_own_origin = |origin: &str| {
-        origin.split_once("://").is_some_and(|(_, origin)| Some(origin) == host || names(origin, &is_listed))
-    };
-    if !request.extensions().get::<ConnectInfo<SocketAddr>>().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
-    {
+    let (peer, host) = (request.extensions().get::<ConnectInfo<SocketAddr>>(), text(request, header::HOST));
+    // Another port of this host is another site.
+    let is_own_origin =
+        |origin: &str| origin.split_once("://").is_some_and(|(_, site)| Some(site) == host || is_listed(http, site));
+    if !peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()) {
         refuse("only /metrics is open to other hosts; set http.token to reach the rest")
-    } else if host.is_some_and(|host| !names(host, &is_own)) {
+    } else if host.is_some_and(|host| !is_loopback(host) && !is_listed(http, host)) {
         refuse("the Host header names another host; use localhost, add the name to http.hosts, or set http.token")
     } else if text(request, header::ORIGIN).is_some_and(|origin| !is_own_origin(origin)) {
         refuse("the Origin header names another site; set http.token to let other sites in")
     } else {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_secret_or_open_metrics_allows_an_open_address() {
+        let open = Http { listen: "0.0.0.0:9102".parse().unwrap(), ..Http::default() };
+        assert!(check_exposure(&open).is_err());
+        assert!(check_exposure(&Http { token: "a".parse().ok(), ..open.clone() }).is_ok());
+        assert!(check_exposure(&Http { read_token: "a".parse().ok(), ..open.clone() }).is_ok());
+        assert!(check_exposure(&Http { open_metrics: true, ..open }).is_ok());
+    }
+
+    #[test]
+    fn another_host_gets_only_metrics_whatever_name_it_asks_for() {
+        let http = Http { open_metrics: true, ..Http::default() };
+        let admits = |path: &str| {
+            let peer = ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 1)));
+            let request = Request::get(path).header(header::HOST, "localhost").extension(peer);
+            admit(&http, &request.body(axum::body::Body::empty()).unwrap()).is_ok()
+        };
+        assert_eq!(["/metrics", "/-/ready", "/metrics/rollups", "/v1/series"].map(admits), [true, true, false, false]);
     }
 }
