@@ -25,7 +25,8 @@ impl Params {
     pub fn allow(&self, known: &[&str]) -> Result<(), ApiError> {
         match self.0.iter().find(|pair| !known.contains(&pair.0.as_str())) {
             Some((key, _)) => {
-                Err(ApiError::invalid(format!("there is no parameter {key:?}; this path takes {}", known.join(", "))))
+                let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                Err(ApiError::invalid(format!("there is no parameter {key:?}; this path takes {known}")))
             }
             None => Ok(()),
         }

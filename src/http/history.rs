@@ -6,10 +6,12 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::extract::Params;
+use super::shapes::{self, Filter, Format, Question};
 use super::{Api, ApiError, Routes, Shared};
 use crate::clock;
 use crate::model::{Micros, Pattern, Series, Step};
@@ -23,21 +25,24 @@ pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(series)).routes(routes!(query)).routes(routes!(hourly))
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Format {
-    Json,
-    Csv,
-}
-
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct SeriesPage {
+    #[schema(value_type = Vec<shapes::Series>)]
     series: Vec<Series>,
+    /// Send it back as `next` for the page that follows. Null on the last page.
+    #[schema(required)]
     next: Option<String>,
 }
 
 /// Known series, in order by name.
-#[utoipa::path(get, path = "/v1/series", tag = "history")]
+#[utoipa::path(get, path = "/v1/series", tag = "history",
+    params(
+        ("name" = Option<String>, Query, description = "A name, in which `*` stands for any text. All if left out"),
+        Filter,
+        ("limit" = Option<usize>, Query, minimum = 1, maximum = 100_000, description = "1,000 if left out"),
+        ("next" = Option<String>, Query, description = "The `next` of the page before"),
+    ),
+    responses((status = 200, description = "One page", body = SeriesPage)))]
 async fn series(State(api): Shared, params: Params) -> Result<Json<SeriesPage>, ApiError> {
     params.allow(&["name", "tag", "type", "limit", "next", "after", "cursor"])?;
     let (selector, limit) = (
@@ -55,7 +60,18 @@ async fn series(State(api): Shared, params: Params) -> Result<Json<SeriesPage>, 
 }
 
 /// Points over a range of time.
-#[utoipa::path(get, path = "/v1/query", tag = "history")]
+#[utoipa::path(get, path = "/v1/query", tag = "history",
+    params(
+        Question,
+        Filter,
+        ("step" = inline(Option<Step>), Query, description = "If left out, the finest that retains `from`"),
+        ("from" = Option<String>, Query, example = "-90m", description = "RFC 3339, a date, Unix seconds or an offset from now. `-1h` if left out"),
+        ("to" = Option<String>, Query, example = "now", description = "Written like `from`. `now` if left out"),
+    ),
+    responses(
+        (status = 200, description = "A point for each bucket that the range touches", content((shapes::History = "application/json"), (String = "text/csv"))),
+        (status = 422, description = "The answer would pass `limits.points` or `limits.buckets`", body = ApiError),
+    ))]
 async fn query(State(api): Shared, params: Params) -> Result<Response, ApiError> {
     params.allow(&["name", "tag", "type", "by", "quantiles", "format", "step", "from", "to"])?;
     let now = clock::now();
@@ -66,7 +82,17 @@ async fn query(State(api): Shared, params: Params) -> Result<Response, ApiError>
 }
 
 /// Every hour of one local date.
-#[utoipa::path(get, path = "/v1/hourly", tag = "history")]
+#[utoipa::path(get, path = "/v1/hourly", tag = "history",
+    params(
+        Question,
+        Filter,
+        ("date" = Option<String>, Query, format = Date, description = "Today if left out"),
+        ("tz" = Option<String>, Query, example = "America/Sao_Paulo", description = "An IANA time zone. UTC if left out"),
+    ),
+    responses(
+        (status = 200, description = "A point for each UTC hour that starts within the date", content((shapes::History = "application/json"), (String = "text/csv"))),
+        (status = 422, description = "The answer would pass `limits.points` or `limits.buckets`", body = ApiError),
+    ))]
 async fn hourly(State(api): Shared, params: Params) -> Result<Response, ApiError> {
     params.allow(&["name", "tag", "type", "by", "quantiles", "format", "date", "tz"])?;
     let now = clock::now();
@@ -82,9 +108,7 @@ fn answer(
     labels: Vec<String>,
     now: Micros,
 ) -> Result<Response, ApiError> {
-    let name = params
-        .one("name")?
-        .ok_or_else(|| ApiError::invalid("name is missing; give one such as name=api.hits or name=api.*"))?;
+    let name = required_name(params)?;
     let by = params.all("by").next().map(|_| listed(params, "by").map(String::from).collect());
     let query = Query { selector: selector(params, name)?, by, step, buckets, quantiles: quantiles(params)? };
     let is_csv = params.choice("format")? == Some(Format::Csv);
@@ -93,6 +117,12 @@ fn answer(
     let (content_type, body) =
         if is_csv { ("text/csv; charset=utf-8", answer.to_csv()) } else { ("application/json", answer.to_json()) };
     Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
+}
+
+pub(super) fn required_name(params: &Params) -> Result<&str, ApiError> {
+    params
+        .one("name")?
+        .ok_or_else(|| ApiError::invalid("name is missing; give one such as name=api.hits or name=api.*"))
 }
 
 /// As on the wire, a tag is split at its first colon, and a bare one has the value `true`.

@@ -2,14 +2,17 @@
 //! answer. Their annotations make `/openapi.json`.
 
 mod atomic;
+mod browse;
 mod error;
 mod extract;
 mod guard;
 mod history;
 mod metrics;
+mod openapi;
 mod page;
 mod rollups;
 mod sessions;
+pub mod shapes;
 mod status;
 
 use std::sync::Arc;
@@ -81,10 +84,11 @@ pub fn router(app: App) -> Router {
     let gzip = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(
         SizeAbove::new(1024).and(tower_http::compression::predicate::NotForContentType::new("application/x-ndjson")),
     );
-    let large = history::routes().merge(metrics::routes()).merge(rollups::routes()).merge(status::routes()).layer(gzip);
+    let large = [history::routes(), browse::routes(), metrics::routes(), rollups::routes(), status::routes()];
+    let large = large.into_iter().fold(Routes::new(), Routes::merge).layer(gzip.clone());
     let (routes, document) = large.merge(sessions::routes()).merge(atomic::routes()).split_for_parts();
     routes
-        .merge(page::routes(document))
+        .merge(page::routes().merge(openapi::routes(document)).layer(gzip))
         .fallback(error::no_such_path)
         .method_not_allowed_fallback(error::no_such_method)
         .layer(middleware::from_fn_with_state(api.clone(), guard::guard))

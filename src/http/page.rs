@@ -1,5 +1,63 @@
-//! The web page and `/openapi.json`.
+//! The web page: the files of `src/web`, compiled in. They hold no data, so they need no token.
 
-pub(super) fn routes(_document: utoipa::openapi::OpenApi) -> axum::Router<std::sync::Arc<super::Api>> {
-    axum::Router::new()
+use axum::Router;
+use axum::http::header;
+use axum::routing::{MethodRouter, get};
+
+/// The page runs only its own files, talks only to this daemon, and cannot turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! assets {
+    ($($path:literal),* $(,)?) => {
+        &[$((concat!("/assets/", $path), include_str!(concat!("../web/", $path)))),*]
+    };
+}
+
+const ASSETS: &[(&str, &str)] = assets![
+    "api.js",
+    "chart.js",
+    "content.css",
+    "controls.css",
+    "dom.js",
+    "finder.js",
+    "format.js",
+    "frame.css",
+    "icon.svg",
+    "main.js",
+    "parts.js",
+    "route.js",
+    "selection.js",
+    "vendor/uPlot.iife.min.js",
+    "vendor/uPlot.min.css",
+    "views/health.js",
+    "views/hourly.js",
+    "views/metric.js",
+    "views/overview.js",
+    "views/sessions.js",
+    "views/welcome.js",
+    "vendor/uPlot.LICENSE"
+];
+
+pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let files = ASSETS.iter().copied().chain([("/", include_str!("../web/index.html"))]);
+    files.fold(Router::new(), |router, (path, text)| router.route(path, serve(path, text)))
+}
+
+fn serve<S: Clone + Send + Sync + 'static>(path: &str, text: &'static str) -> MethodRouter<S> {
+    let content_type = match path.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        Some("LICENSE") => "text/plain; charset=utf-8",
+        _ => "text/html; charset=utf-8",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::REFERRER_POLICY, "no-referrer"),
+        // After an upgrade, no module of the old page may be mixed with the new.
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    get((headers, text))
 }

@@ -15,5 +15,9 @@ export default [
   { rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" } },
   { ignores: ["src/web/**"], languageOptions: { globals: globals.node } },
   { files: ["src/web/**", "tests/suite/page/**"], languageOptions: { globals: globals.browser } },
-  { files: ["src/web/**"], rules: { "no-restricted-properties": ["error", ...parsesHtml] } },
+  {
+    files: ["src/web/**"],
+    languageOptions: { globals: { uPlot: "readonly" } },
+    rules: { "no-restricted-properties": ["error", ...parsesHtml] },
+  },
 ];

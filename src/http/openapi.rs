@@ -1,0 +1,52 @@
+//! `/openapi.json`: the handlers' annotations, with what is true of every path added.
+
+use axum::http::header;
+use axum::routing::get;
+use bytes::Bytes;
+use utoipa::openapi::path::Operation;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+
+use super::ApiError;
+
+const BEARER: &str = "bearer";
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(description = "The statsd server that remembers. With `http.token` set, send it as a bearer token; \
+        without, only this host is answered. Every failure is `{\"error\": {\"code\", \"message\"}}`."),
+    components(schemas(ApiError))
+)]
+struct Frame;
+
+pub(super) fn routes<S: Clone + Send + Sync + 'static>(handlers: OpenApi) -> axum::Router<S> {
+    let json = Bytes::from(document(handlers).to_json().expect("all keys are text"));
+    axum::Router::new().route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], json)))
+}
+
+fn document(handlers: OpenApi) -> OpenApi {
+    let mut document = <Frame as utoipa::OpenApi>::openapi().merge_from(handlers);
+    let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme(BEARER, scheme);
+    // Health takes nothing, needs no token and does not touch the store.
+    for (_, path) in document.paths.paths.iter_mut().filter(|path| !path.0.starts_with("/-/")) {
+        [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten().for_each(add_common);
+    }
+    document
+}
+
+fn add_common(operation: &mut Operation) {
+    operation.security = Some(vec![SecurityRequirement::new(BEARER, [""; 0])]);
+    let refusals = [
+        ("400", "The request is not valid"),
+        ("401", "A token is set, and was not sent"),
+        ("403", "The token is read-only; or none is set, and the request is from another host or site"),
+        ("503", "The store cannot be reached"),
+    ];
+    let too_large = operation.request_body.as_ref().map(|_| ("413", "The body is over `limits.body`"));
+    for (status, description) in refusals.into_iter().chain(too_large) {
+        let body = Content::new(Some(Ref::from_schema_name("ApiError")));
+        let response = ResponseBuilder::new().description(description).content("application/json", body);
+        operation.responses.responses.entry(status.into()).or_insert(response.build().into());
+    }
+}
