@@ -28,7 +28,8 @@ pub(super) struct Sender {
     runtime: tokio::runtime::Handle,
     screen: Screen,
     checked: Option<Instant>,
-    risks: Vec<Risk>,
+    /// `None` until the store has first answered.
+    risks: Option<Vec<Risk>>,
     /// The store has lost something, so batches that it once acknowledged are sent in full.
     replaying: bool,
     up: Gauge,
@@ -61,7 +62,7 @@ impl Sender {
             runtime,
             screen: Screen::new(settings.limits.stored_series),
             checked: None,
-            risks: Vec::new(),
+            risks: None,
             replaying: false,
             up: described_gauge("tallyd_store_up", "1 while the store answers and takes batches."),
             last_success: described_gauge(
@@ -106,9 +107,7 @@ impl Sender {
                     }
                 }
                 Err(Error::WentBack) => {
-                    warn!("{}; replaying the spool", Error::WentBack);
-                    self.replays.increment(1);
-                    self.replaying = true;
+                    self.begin_replay();
                     spool.rewind();
                 }
                 Err(error) => {
@@ -133,7 +132,7 @@ impl Sender {
         }
         self.store.audit(clock::now())?;
         let taken = self.shared.spool.lock().take(clock::now());
-        match taken {
+        match taken.map_err(|error| Error::Unavailable(error.to_string()))? {
             Some(taken) => self.send(taken),
             None => {
                 self.finish_replay();
@@ -145,14 +144,19 @@ impl Sender {
     fn check(&mut self) -> Result<(), Error> {
         let risks = self.store.check()?.risks;
         for risk in [Risk::Eviction, Risk::NoPersistence] {
-            if risks.contains(&risk) && !self.risks.contains(&risk) {
+            if risks.contains(&risk) && !self.risks.as_ref().is_some_and(|known| known.contains(&risk)) {
                 warn!("{risk}");
             }
             risk_gauge(risk).set(u8::from(risks.contains(&risk)));
         }
+        // An earlier process' marker may have been evicted, and then its batches would count twice.
+        if self.risks.is_none() && risks.contains(&Risk::Eviction) {
+            self.shared.spool.lock().drop_stored(u64::MAX);
+        }
+        self.risks = Some(risks);
         self.aggregator.set_retention(self.store.retention());
         self.screen.refresh(&*self.store, self.checked.is_none())?;
-        (self.risks, self.checked) = (risks, Some(Instant::now()));
+        self.checked = Some(Instant::now());
         Ok(())
     }
 
@@ -165,9 +169,19 @@ impl Sender {
                 self.shared.spool.lock().replace(batch.clone());
             }
         }
-        let applied = self.store.apply(&batch, clock::now())?;
-        self.replaying |= stored && applied.written > 0;
+        let mut applied = self.store.apply(&batch, clock::now())?;
+        // The loss happened while no daemon was running to see it.
+        if stored && applied.written > 0 && !self.replaying {
+            self.begin_replay();
+        }
+        let is_split = applied.overlapped > 0 && self.shared.spool.lock().split(&batch);
+        if is_split {
+            applied.overlapped = 0;
+        }
         self.account(&applied);
+        if is_split {
+            return Ok(());
+        }
         if !stored || self.replaying {
             // The later event wins, so sending them twice does no harm.
             self.runtime.block_on(self.sessions.deliver(&batch))?;
@@ -192,6 +206,12 @@ impl Sender {
                 applied.overlapped
             );
         }
+    }
+
+    fn begin_replay(&mut self) {
+        warn!("{}; replaying the spool", Error::WentBack);
+        self.replays.increment(1);
+        self.replaying = true;
     }
 
     fn finish_replay(&mut self) {

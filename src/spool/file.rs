@@ -74,7 +74,8 @@ pub(super) fn write(dir: &Path, name: Name, batch: &Batch, sync: bool) -> io::Re
 }
 
 pub(super) fn read(dir: &Path, name: Name) -> io::Result<Batch> {
-    decode(fs::read(name.path(dir))?).map_err(io::Error::other)
+    let is_as_named = |batch: &Batch| Name::of(name.order, &batch.header) == Name { stored: false, ..name };
+    decode(fs::read(name.path(dir))?).ok().filter(is_as_named).ok_or(io::Error::other(Damaged))
 }
 
 /// The format of a file, and what follows it, if the checksum holds.

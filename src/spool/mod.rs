@@ -6,20 +6,23 @@
 
 mod file;
 mod merge;
+mod record;
 mod recover;
 mod tidy;
 
 use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use file::decode;
 pub use recover::count_unsent;
 
-use crate::model::{Batch, Micros, Retention, Step};
+use crate::model::{Batch, Micros, Retention};
 use crate::telemetry::{Limit, described_gauge};
 use crate::warn_sometimes;
 use file::Name;
+use record::{Loss, Record};
 
 /// While the disk refuses batches, this much of them waits in memory.
 const MOST_IN_MEMORY: u64 = 64 << 20;
@@ -27,29 +30,9 @@ const MOST_IN_MEMORY: u64 = 64 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot use the spool in {}: {cause}", dir.display())]
-    Io { dir: PathBuf, cause: std::io::Error },
+    Io { dir: PathBuf, cause: io::Error },
     #[error("{} is in spool format {found}, which this tallyd cannot read; upgrade tallyd", path.display())]
     TooNew { path: PathBuf, found: u16 },
-}
-
-/// Why something that was accepted never reached the store.
-#[derive(Clone, Copy, Debug)]
-enum Loss {
-    Full,
-    Disk,
-    Damaged,
-}
-
-#[derive(Debug)]
-struct Record {
-    name: Name,
-    sealed: Micros,
-    bytes: u64,
-    fresh: bool,
-    /// The length of time that it has been merged over.
-    merged: Option<Step>,
-    /// Set if the disk would not take it.
-    in_memory: Option<Arc<Batch>>,
 }
 
 /// A batch to send.
@@ -69,7 +52,7 @@ pub struct Spool {
     next_order: u64,
     bytes: u64,
     memory_bytes: u64,
-    /// How long stored batches are kept.
+    /// How long a batch is kept after the store took it.
     window: Micros,
     retention: Retention,
     limit: Limit,
@@ -82,15 +65,11 @@ impl Spool {
     pub fn open(data_dir: &Path, store: &str, cap: u64, window: Micros, retention: Retention) -> Result<Spool, Error> {
         let dir = data_dir.join("spool");
         let records = recover::records(&dir, store)?;
-        metrics::describe_counter!(
-            "tallyd_spool_lost_batches_total",
-            "Batches that never reached the store: the spool was full, the disk failed, or a file was damaged."
-        );
-        [Loss::Full, Loss::Disk, Loss::Damaged].into_iter().for_each(|loss| loss.counter().increment(0));
+        Loss::register();
         let spool = Spool {
             dir,
             sent: 0,
-            next_order: records.back().map_or(0, |record| record.name.order + 1),
+            next_order: records.back().map_or(0, |record| record.name.order.saturating_add(1)),
             bytes: records.iter().map(|record| record.bytes).sum(),
             memory_bytes: 0,
             records,
@@ -128,69 +107,69 @@ impl Spool {
         self.publish();
     }
 
+    /// The record is counted, but not yet in the queue.
     fn write(&mut self, order: u64, batch: Arc<Batch>, sync: bool) -> Record {
-        let name = Name::of(order, &batch.header);
+        let (name, bytes) = (Name::of(order, &batch.header), file::size_of(&batch));
+        let lacks_room = |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let mut result = file::write(&self.dir, name, &batch, sync);
-        while result.is_err() && self.drop_stored(batch.bytes.len() as u64) {
+        while result.as_ref().is_err_and(lacks_room) && self.drop_stored(bytes) {
             result = file::write(&self.dir, name, &batch, sync);
         }
-        let mut record = Record {
-            name,
-            sealed: batch.header.sealed,
-            bytes: file::size_of(&batch),
-            fresh: true,
-            merged: None,
-            in_memory: None,
-        };
+        let mut record = Record { fresh: true, ..Record::new(name, batch.header.sealed, bytes) };
         if let Err(cause) = result {
             self.write_errors.increment(1);
             warn_sometimes!(
                 "cannot write to the spool in {}: {cause}; batches wait in memory, where a crash loses them",
                 self.dir.display()
             );
-            self.memory_bytes += record.bytes;
             record.in_memory = Some(batch);
         }
         self.bytes += record.bytes;
+        self.memory_bytes += record.memory_bytes();
         record
     }
 
-    fn read(&self, record: &Record) -> Option<Arc<Batch>> {
-        let read = || file::read(&self.dir, record.name).map(Arc::new);
-        let damaged = |cause| {
-            Loss::Damaged
-                .report(record, format_args!("{} cannot be read: {cause}", record.name.path(&self.dir).display()))
-        };
-        record.in_memory.clone().or_else(|| read().map_err(damaged).ok())
-    }
-
-    fn remove(&mut self, place: usize) -> Option<Record> {
-        let record = self.records.remove(place)?;
+    /// Takes a record out of the queue, and leaves its files.
+    fn detach(&mut self, place: usize) -> Record {
+        let record = self.records.remove(place).expect("the place is in the queue");
         self.sent -= usize::from(place < self.sent);
-        self.discard(&record);
-        Some(record)
+        self.bytes -= record.bytes;
+        self.memory_bytes -= record.memory_bytes();
+        record
     }
 
-    fn discard(&mut self, record: &Record) {
-        self.bytes -= record.bytes;
-        match record.in_memory {
-            Some(_) => self.memory_bytes -= record.bytes,
-            None => drop(std::fs::remove_file(record.name.path(&self.dir))),
-        }
+    fn remove(&mut self, place: usize) {
+        self.detach(place).delete(&self.dir);
+    }
+
+    fn report_damage(&self, record: &Record, cause: &io::Error) {
+        Loss::Damaged.report(record, format_args!("{} cannot be read: {cause}", record.name.path(&self.dir).display()));
     }
 
     /// The oldest batch that the store may lack. Several flushes that are waiting come as one.
-    pub fn take(&mut self, now: Micros) -> Option<Taken> {
+    ///
+    /// To be called only when the store has just shown that it lost nothing. Stored batches expire
+    /// here, so they outlast an outage of any length.
+    pub fn take(&mut self, now: Micros) -> Result<Option<Taken>, Error> {
+        while self.sent > 0 && self.records[0].sent.saturating_add(self.window) < now {
+            self.remove(0);
+        }
         self.merge_waiting(now);
-        loop {
-            let record = self.records.get(self.sent)?;
-            if let Some(batch) = self.read(record) {
-                let record = &mut self.records[self.sent];
-                return Some(Taken { batch, fresh: std::mem::take(&mut record.fresh), stored: record.name.stored });
+        while let Some(record) = self.records.get_mut(self.sent) {
+            match record.read(&self.dir).map_err(|cause| Error::Io { dir: self.dir.clone(), cause })? {
+                Ok(batch) => {
+                    if !record.name.stored {
+                        record.sent = now;
+                    }
+                    let (fresh, stored) = (std::mem::take(&mut record.fresh), record.name.stored);
+                    return Ok(Some(Taken { batch, fresh, stored }));
+                }
+                Err(cause) => self.report_damage(&self.records[self.sent], &cause),
             }
             self.remove(self.sent);
-            self.publish();
         }
+        self.publish();
+        Ok(None)
     }
 
     fn is_next(&self, batch: &Batch) -> bool {
@@ -202,23 +181,43 @@ impl Spool {
     /// Gives a fresh batch back, unsent.
     pub fn put_back(&mut self, batch: &Batch) {
         if self.is_next(batch) {
-            self.records[self.sent].fresh = true;
+            let record = &mut self.records[self.sent];
+            record.fresh = true;
+            if record.in_memory.is_none() {
+                record.delete_parts(&self.dir);
+            }
         }
     }
 
     /// Puts other items in the fresh batch that was last taken.
     pub fn replace(&mut self, batch: Arc<Batch>) {
-        if self.is_next(&batch)
-            && let Some(old) = self.records.remove(self.sent)
-        {
-            self.bytes -= old.bytes;
-            self.memory_bytes -= if old.in_memory.is_some() { old.bytes } else { 0 };
-            let record = self.write(old.name.order, batch, false);
+        if self.is_next(&batch) {
+            let mut old = self.detach(self.sent);
+            old.delete_parts(&self.dir);
+            let record = Record { fresh: false, sent: old.sent, ..self.write(old.name.order, batch, false) };
+            // A marker's place means nothing in the old items.
             if record.in_memory.is_some() {
-                drop(std::fs::remove_file(old.name.path(&self.dir)));
+                old.delete(&self.dir);
             }
-            self.records.insert(self.sent, Record { fresh: false, ..record });
+            self.records.insert(self.sent, record);
         }
+    }
+
+    /// Puts back the batches that the one last taken was merged from. False if they are not all at hand.
+    pub fn split(&mut self, batch: &Batch) -> bool {
+        let has_parts = |record: &Record| {
+            record.parts.len() > 1 && record.parts.iter().map(Record::span).sum::<u64>() == record.span()
+        };
+        if !self.is_next(batch) || !has_parts(&self.records[self.sent]) {
+            return false;
+        }
+        let mut whole = self.detach(self.sent);
+        for part in whole.parts.drain(..).rev() {
+            self.bytes += part.bytes;
+            self.records.insert(self.sent, Record { fresh: false, ..part });
+        }
+        whole.delete(&self.dir);
+        true
     }
 
     /// The store has acknowledged the batch that was last taken.
@@ -227,10 +226,11 @@ impl Spool {
             return;
         }
         let record = &mut self.records[self.sent];
+        record.delete_parts(&self.dir);
         let stored = Name { stored: true, ..record.name };
         if self.window > 0
             && record.in_memory.is_none()
-            && std::fs::rename(record.name.path(&self.dir), stored.path(&self.dir)).is_ok()
+            && (record.name.stored || std::fs::rename(record.name.path(&self.dir), stored.path(&self.dir)).is_ok())
         {
             record.name = stored;
             self.sent += 1;
@@ -260,18 +260,5 @@ impl Spool {
         self.gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value as f64));
         // Stored batches give way at any time, so they are no part of the use.
         self.limit.set_use(waiting);
-    }
-}
-
-impl Loss {
-    fn counter(self) -> metrics::Counter {
-        metrics::counter!("tallyd_spool_lost_batches_total", "reason" => ["full", "disk", "damaged"][self as usize])
-    }
-
-    fn report(self, record: &Record, cause: std::fmt::Arguments) {
-        if !record.name.stored {
-            self.counter().increment(record.name.last - record.name.first + 1);
-            warn_sometimes!("a spooled batch is lost: {cause}");
-        }
     }
 }

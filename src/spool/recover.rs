@@ -42,14 +42,9 @@ pub(super) fn records(dir: &Path, store: &str) -> Result<VecDeque<Record>, Error
             fs::remove_file(name.path(dir)).map_err(failed)?;
         } else {
             let file = fs::metadata(name.path(dir)).map_err(failed)?;
-            records.push_back(Record {
-                name,
-                sealed: file.mtime() * SECOND,
-                bytes: file.len(),
-                fresh: false,
-                merged: None,
-                in_memory: None,
-            });
+            // The rename that marks a batch as stored is its last change.
+            let sent = file.ctime() * SECOND;
+            records.push_back(Record { sent, ..Record::new(name, file.mtime() * SECOND, file.len()) });
         }
     }
     // On a full disk this fails, which costs only the next start its stored batches.
@@ -64,8 +59,13 @@ pub(super) fn records(dir: &Path, store: &str) -> Result<VecDeque<Record>, Error
 /// Damage is left for the reading to find. Only a file that is whole can be too new.
 fn check_format(path: &Path) -> Result<(), Error> {
     let mut start = [0; 10];
-    let is_known =
-        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start[8..] == FORMAT.to_le_bytes();
+    let is_known = match File::open(path).and_then(|mut file| file.read_exact(&mut start)) {
+        // Files that were restored under another owner are whole, and must not be dropped as damaged.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+            return Err(Error::Io { dir: path.into(), cause });
+        }
+        outcome => outcome.is_ok() && start[8..] == FORMAT.to_le_bytes(),
+    };
     let bytes = if is_known { Vec::new() } else { fs::read(path).unwrap_or_default() };
     match file::open_envelope(&bytes) {
         Some((found, _)) if found > FORMAT => Err(Error::TooNew { path: path.into(), found }),

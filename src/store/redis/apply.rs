@@ -15,6 +15,9 @@ const ENTRIES_PER_PART: usize = 250;
 /// One round trip must end well within the timeout, even when many daemons flush together.
 const ENTRIES_PER_TRIP: usize = 5000;
 
+/// Markers that keep changing are not waited out while the batch is held.
+const MOST_PASSES: usize = 8;
+
 /// Parts that are on their way: the calls, and each one's lane, marker and size.
 #[derive(Default)]
 struct Trip {
@@ -26,23 +29,26 @@ struct Trip {
 impl Redis {
     pub(super) fn apply_batch(&self, batch: &Batch, now: Micros) -> Result<Applied, Error> {
         let (writing, writer) = (&mut *self.writing.lock(), batch.header.writer);
-        self.runtime.block_on(async { self.verify().await.and(self.record_retention(now).await) })?;
+        self.runtime.block_on(self.verify())?;
+        self.runtime.block_on(self.record_retention(now))?;
         self.meet(writing, writer, now)?;
         writing.known.age(now);
         let (mut applied, mut bloated) = (Applied::default(), Vec::new());
-        // A marker that is ahead means that a late call, or a copy of the spool, did the work.
-        while !self
-            .send_missing(writing, batch, now, &mut applied, &mut bloated)
-            .inspect_err(|_| writing.known = Default::default())?
-        {
+        for _ in 0..MOST_PASSES {
+            let outcome = self.send_missing(writing, batch, now, &mut applied, &mut bloated);
+            if outcome == Ok(true) {
+                // A sketch that is not compacted now is reported again as it grows.
+                if let Err(error) = self.compact(&mut bloated) {
+                    tracing::debug!("compaction is put off: {error}");
+                }
+                return Ok(applied);
+            }
             writing.known = Default::default();
+            outcome?;
+            // A marker that is ahead means that a late call, or a copy of the spool, did the work.
             self.read_markers(writing, writer)?;
         }
-        // The batch is in. A sketch that is not compacted now is reported again as it grows.
-        if let Err(error) = self.compact(&mut bloated) {
-            tracing::debug!("compaction is put off: {error}");
-        }
-        Ok(applied)
+        Err(Error::Unavailable(format!("something else keeps changing the keys that end in {writer:016x}:marker")))
     }
 
     /// False if a marker was not what the ledger said.

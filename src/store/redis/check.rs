@@ -14,10 +14,14 @@ static CHECK: Script = Script::new(include_str!("lua/check.lua"));
 pub(super) struct Checked {
     /// The connector's generation that was last found good.
     generation: u64,
-    risks: Vec<Risk>,
     /// The store's id at that check.
     pub id: u64,
     retention_recorded: Option<Micros>,
+}
+
+/// The fields of a reply to `INFO`.
+pub(super) fn facts(text: &str) -> HashMap<&str, &str> {
+    text.lines().filter_map(|line| line.split_once(':')).collect()
 }
 
 impl Redis {
@@ -41,29 +45,21 @@ impl Redis {
     pub(super) async fn inspect(&self, writing_at: Option<Micros>) -> Result<Info, Error> {
         let generation = self.connector.generation();
         let is_new = self.checked.lock().generation != generation;
-        let risks = if is_new { self.inspect_servers().await? } else { self.ping_servers().await? };
+        let risks = self.inspect_servers().await?;
         let id = self.read_format(writing_at).await?;
         let mut checked = self.checked.lock();
         let retention_recorded = writing_at.or(checked.retention_recorded.filter(|_| !is_new && checked.id == id));
-        *checked = Checked { generation, risks: risks.clone(), id, retention_recorded };
+        *checked = Checked { generation, id, retention_recorded };
         Ok(Info { id, risks })
     }
 
-    /// A broken connection shows here, even while nothing is written.
-    async fn ping_servers(&self) -> Result<Vec<Risk>, Error> {
-        if self.connector.is_cluster() {
-            let pings = self.bulk.primaries().await?.into_iter().map(|slot| Call::new("PING", slot)).collect();
-            self.bulk.send(pings).await.into_iter().try_for_each(|reply| reply.map(drop))?;
-        }
-        Ok(self.checked.lock().risks.clone())
-    }
-
+    /// Settings change while a server runs. A broken connection shows here too, even while nothing is written.
     async fn inspect_servers(&self) -> Result<Vec<Risk>, Error> {
         let calls = self.bulk.primaries().await?.into_iter().map(|slot| Call::new("INFO", slot)).collect();
         let (mut risks, url) = (BTreeSet::new(), &self.connector.url);
         for reply in self.bulk.send(calls).await {
             let text: String = parse(reply?)?;
-            let facts: HashMap<&str, &str> = text.lines().filter_map(|line| line.split_once(':')).collect();
+            let facts = facts(&text);
             let fact = |name| facts.get(name).copied().unwrap_or_default();
             let version = fact("redis_version");
             if version.split('.').next().and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major < 7) {

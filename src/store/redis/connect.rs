@@ -79,8 +79,11 @@ impl Connector {
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
         {
             Error::Unusable(format!(
-                "{place} refuses the login; check the user and password in the store URL, or redis.password"
+                "{place} refuses the login; check the user and password in the store URL, or redis.password \
+                 (for a sentinel, redis.sentinel_password)"
             ))
+        } else if error.code() == Some("NOPERM") {
+            Error::Unusable(format!("{place}: {error}; docs/storage.md has the ACL rule that tallyd needs"))
         } else if error.is_timeout() {
             Error::Unavailable(format!("{place} did not answer within redis.timeout"))
         } else {

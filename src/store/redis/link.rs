@@ -20,6 +20,8 @@ use crate::store::Error;
 const MOST_ROUNDS: usize = 8;
 /// How long a slot that is on the move is given, between rounds.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(50);
+/// A connection that has been quiet for longer is tried out before it is used.
+const TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 /// Something that is made on demand. Those who waited while an attempt failed share its failure,
 /// so that nobody waits for more than one timeout.
@@ -60,9 +62,15 @@ impl<T> Lazy<T> {
     }
 }
 
+struct Connection {
+    multiplexed: MultiplexedConnection,
+    /// When it last answered, and the connector's generation then.
+    answered: Mutex<(Instant, u64)>,
+}
+
 struct Node {
     host: Host,
-    connection: Lazy<MultiplexedConnection>,
+    connection: Lazy<Connection>,
 }
 
 type Routes = Vec<(u16, u16, Arc<Node>)>;
@@ -211,8 +219,29 @@ impl Link {
         }
     }
 
+    /// A connection that broke while it was idle is replaced here, where no call can have been lost with it.
+    async fn connection(&self, node: &Node) -> Result<Arc<Connection>, Error> {
+        let open = || async {
+            let multiplexed = self.connector.open(&node.host).await?;
+            Ok(Connection { multiplexed, answered: Mutex::new((Instant::now(), self.connector.generation())) })
+        };
+        let connection = node.connection.get(open).await?;
+        let (answered, generation) = *connection.answered.lock();
+        if (answered.elapsed() > TRUSTED_FOR || generation != self.connector.generation())
+            && let Err(error) = connection.multiplexed.clone().send_packed_command(&redis::cmd("PING")).await
+        {
+            node.connection.forget(&connection);
+            if error.is_timeout() {
+                return Err(self.connector.failure(&node.host, &error));
+            }
+            self.connector.doubt();
+            return node.connection.get(open).await;
+        }
+        Ok(connection)
+    }
+
     async fn exchange(&self, node: &Node, calls: &[Open]) -> Result<Vec<Reply>, Error> {
-        let shared = node.connection.get(|| self.connector.open(&node.host)).await?;
+        let shared = self.connection(node).await?;
         let (mut pipeline, mut wanted, mut loaded) = (Pipeline::with_capacity(calls.len()), Vec::new(), Vec::new());
         for Open { call, asking, needs_loading, .. } in calls {
             if let Some(script) = call.script.filter(|script| *needs_loading && !loaded.contains(&script.source)) {
@@ -225,9 +254,10 @@ impl Link {
             wanted.push(pipeline.len());
             pipeline.add_command(call.command.clone());
         }
-        let mut connection = MultiplexedConnection::clone(&shared);
+        let mut connection = shared.multiplexed.clone();
         match connection.req_packed_commands(&pipeline, 0, pipeline.len()).await {
             Ok(mut replies) => {
+                *shared.answered.lock() = (Instant::now(), self.connector.generation());
                 // A script that cannot be loaded is better explained by that refusal than by NOSCRIPT.
                 let refused = (0..replies.len()).find(|place| {
                     matches!(replies[*place], Reply::ServerError(_)) && wanted.binary_search(place).is_err()
