@@ -1,11 +1,12 @@
-//! Outages, crashes and failover.
+//! Outages, crashes and failover: real servers under steady load, and then stored totals against what was sent.
 
+mod access;
+mod cluster;
+mod disk;
+mod inject;
+mod redis;
+mod rig;
 pub mod sentinel;
-
-#[test]
-fn a_sentinel_promotes_the_replica() {
-    let mut sentinel = sentinel::Sentinel::start();
-    assert!(sentinel.url().ends_with("/main"));
-    sentinel.fail_over();
-    sentinel.nodes[1].run::<()>(&["SET", "a", "1"]);
-}
+mod soak;
+mod spool;
+mod truth;

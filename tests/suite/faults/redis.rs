@@ -1,0 +1,221 @@
+//! Faults of one Redis, of the way to it, and of the daemon.
+
+use std::time::Instant;
+
+use rustix::process::Signal;
+
+use super::inject::{self, REPLAYS};
+use super::rig::Rig;
+use super::sentinel::Sentinel;
+use crate::harness::{Backend, Daemon, PATIENCE, Proxy, Redis, Setup, await_eq};
+
+const EVICTING: [&str; 4] = ["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"];
+
+/// With a short timeout, for faults that wait for it.
+pub fn loaded(url: &str, seed: u64) -> Rig {
+    let rig = Rig::start(Setup::new().store(url).set("redis.timeout", "500ms"), seed);
+    rig.await_writes();
+    rig
+}
+
+#[track_caller]
+pub fn await_log(daemon: &Daemon, text: &str) {
+    await_eq(|| daemon.process.log().contains(text), true);
+}
+
+fn delete_markers(redis: &Redis) {
+    let markers: Vec<String> = redis.run(&["KEYS", "*:marker"]);
+    assert!(!markers.is_empty());
+    markers.iter().for_each(|marker| redis.run(&["DEL", marker]));
+}
+
+#[test]
+fn cut_replies_and_late_calls_count_once() {
+    let redis = Redis::start(&[]);
+    let proxy = Proxy::start(redis.port, 1);
+    let rig = loaded(&proxy.url(), 1);
+    inject::cut_replies(&rig, &proxy, 8);
+    inject::delay_calls(&rig, &proxy);
+    rig.await_writes();
+    inject::freeze(&rig, &redis);
+    rig.verify();
+    assert_eq!(rig.daemon.metric(REPLAYS), 0.0);
+}
+
+#[test]
+fn flushed_scripts_and_a_full_server_lose_nothing() {
+    let redis = Redis::start(&[]);
+    let rig = loaded(&redis.url(), 2);
+    inject::flush_scripts(&rig, &redis);
+    assert_eq!(rig.daemon.metric("tallyd_store_errors_total"), 0.0);
+    inject::exhaust_memory(&rig, &redis);
+    rig.verify();
+    await_log(&rig.daemon, "maxmemory");
+}
+
+#[test]
+fn a_restart_from_an_append_only_file_loses_nothing() {
+    let mut redis = Redis::start(&["--appendonly", "yes"]);
+    let mut rig = loaded(&redis.url(), 3);
+    inject::kill_redis(&rig, &mut redis);
+    rig.await_writes();
+    inject::kill_both(&mut rig, &mut redis);
+    rig.verify();
+}
+
+#[test]
+fn a_restart_from_a_snapshot_is_replayed() {
+    let mut redis = Redis::start(&[]);
+    let mut rig = loaded(&redis.url(), 4);
+    inject::revert_to_snapshot(&rig, &mut redis);
+    rig.verify();
+    rig.resume();
+    inject::kill_both(&mut rig, &mut redis);
+    rig.verify();
+    assert_eq!(rig.daemon.metric(REPLAYS), 1.0, "a daemon that never saw the loss replays too");
+}
+
+#[test]
+fn a_daemon_killed_in_mid_flush_stores_just_what_it_spooled() {
+    let redis = Redis::start(&[]);
+    let proxy = Proxy::start(redis.port, 5);
+    let mut rig = loaded(&proxy.url(), 5);
+    for _ in 0..2 {
+        inject::kill_daemon_in_mid_call(&mut rig, &proxy);
+        rig.await_writes();
+        inject::kill_daemon(&mut rig);
+        rig.await_writes();
+    }
+    rig.verify();
+}
+
+#[test]
+fn a_sentinel_failover_is_followed_and_replayed() {
+    let mut sentinel = Sentinel::start();
+    let rig = loaded(&sentinel.url(), 6);
+    inject::fail_over(&rig, &mut sentinel);
+    rig.verify();
+}
+
+#[test]
+fn it_starts_listens_and_serves_metrics_while_redis_is_down() {
+    let mut redis = Redis::start(&[]);
+    redis.process.kill();
+    let mut rig = Rig::start(Setup::new().store(&redis.url()), 7);
+    assert!(rig.daemon.metric("load_Counter_0") > 0.0);
+    assert!(rig.daemon.metric("tallyd_spool_bytes") > 0.0);
+    assert_eq!((rig.daemon.metric("tallyd_store_up"), rig.daemon.get("/-/healthy").status), (0.0, 200));
+    rig.pause();
+    rig.daemon.stop();
+    await_log(&rig.daemon, "they stay in the spool");
+    rig.restart();
+    redis.restart();
+    rig.verify();
+}
+
+#[test]
+fn a_query_gets_503_while_redis_is_hung_or_away() {
+    let mut redis = Redis::start(&[]);
+    let rig = loaded(&redis.url(), 8);
+    let are_refused = || {
+        let began = Instant::now();
+        std::thread::scope(|scope| {
+            for _ in 0..40 {
+                scope.spawn(|| assert_eq!(rig.daemon.get("/v1/query?name=load.*").status, 503));
+            }
+        });
+        // Had they waited for one another, it would be forty timeouts.
+        assert!(began.elapsed() < PATIENCE / 4, "{:?}", began.elapsed());
+    };
+    redis.process.signal(Signal::STOP);
+    are_refused();
+    are_refused();
+    redis.process.kill();
+    are_refused();
+    redis.restart();
+    rig.verify();
+}
+
+#[test]
+fn an_idle_writer_notices_a_restart_and_a_flushall() {
+    let mut redis = Redis::start(&[]);
+    let rig = loaded(&redis.url(), 9);
+    rig.verify();
+    rig.await_rise(REPLAYS, || redis.restart());
+    rig.verify_against(&rig.truth());
+    rig.await_rise(REPLAYS, || redis.run(&["FLUSHALL"]));
+    rig.verify_against(&rig.truth());
+}
+
+#[test]
+fn a_loss_from_before_the_replay_window_is_counted() {
+    let mut redis = Redis::start(&[]);
+    let daemon = Setup::new().store(&redis.url()).set("redis.replay_window", "1ms").start();
+    daemon.send("kept:1|c");
+    await_eq(|| daemon.total("kept", "day")["value"].clone(), 1);
+    redis.run::<()>(&["SAVE"]);
+    daemon.send("lost.a:1|c\nlost.b:1|c\nlost.c:1|c");
+    await_eq(|| daemon.total("lost.c", "day")["value"].clone(), 1);
+    await_eq(|| daemon.metric("tallyd_spool_replay_bytes") + daemon.metric("tallyd_spool_bytes"), 0.0);
+    redis.process.kill();
+    // More entries than were lost, which must not hide the loss.
+    daemon.send((0..20).map(|number| format!("later.{number}:1|c\n")).collect::<String>());
+    await_eq(|| daemon.metric("tallyd_spool_batches") > 0.0, true);
+    redis.restart();
+    await_log(&daemon, "lost 3 entries");
+    assert_eq!(daemon.metric("tallyd_store_lost_entries_total"), 3.0);
+    daemon.settle();
+    assert_eq!(["kept", "later.19"].map(|name| daemon.total(name, "day")["value"].clone()), [1, 1]);
+}
+
+#[test]
+fn an_evicted_marker_makes_nothing_count_twice() {
+    let redis = Redis::start(&EVICTING);
+    let mut rig = Rig::start(Setup::new().store(&redis.url()).set("redis.timeout", "30s"), 10);
+    rig.verify();
+    delete_markers(&redis);
+    rig.resume();
+    rig.verify();
+
+    // A real eviction, of the only key with an expiry, and the connection is lost as well.
+    let marker: String = redis.run::<Vec<String>>(&["KEYS", "*:marker"]).remove(0);
+    let others: Vec<String> = redis.run(&["KEYS", "*"]);
+    others.iter().filter(|key| **key != marker).for_each(|key| redis.run(&["PERSIST", key]));
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    await_eq(|| redis.run::<String>(&["INFO", "stats"]).contains("evicted_keys:0"), false);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1gb"]);
+    redis.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    rig.resume();
+    rig.verify();
+    assert_eq!(rig.daemon.metric(REPLAYS), 0.0);
+
+    rig.daemon.stop();
+    delete_markers(&redis);
+    rig.restart();
+    rig.verify();
+}
+
+#[test]
+fn eviction_and_a_lack_of_persistence_are_reported() {
+    let risks = |daemon: &Daemon| {
+        ["eviction", "no_persistence"].map(|risk| daemon.metric(&format!("tallyd_store_risk{{risk=\"{risk}\"}}")))
+    };
+    let redis = Redis::start(&EVICTING);
+    let daemon = Setup::new().store(&redis.url()).start();
+    await_eq(|| risks(&daemon), [1.0, 1.0]);
+    await_log(&daemon, "set maxmemory-policy to noeviction");
+    await_log(&daemon, "set appendonly to yes");
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory-policy", "noeviction", "appendonly", "yes"]);
+    await_eq(|| risks(&daemon), [0.0, 0.0]);
+}
+
+#[test]
+fn the_first_call_after_a_restart_of_redis_works() {
+    let mut backend = Backend::redis();
+    let opened = backend.open(|_| {});
+    let Backend::Redis(redis) = &mut backend else { unreachable!() };
+    redis.restart();
+    // Until the connection has been idle for long enough to be doubted.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    assert_eq!(opened.store.count(), Ok(0));
+}

@@ -1,0 +1,88 @@
+//! Faults in a random order, on each kind of server in turn. `tests/soak` runs it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::rig::Rig;
+use super::sentinel::Sentinel;
+use super::truth::some_series;
+use super::{cluster, inject, redis};
+use crate::harness::{Cluster, Proxy, Redis};
+
+/// Totals are compared after this many faults, so that a difference is near its cause.
+const VERIFY_EVERY: usize = 5;
+
+type Fault<S> = (&'static str, fn(&mut Rig, &mut S, &mut fastrand::Rng));
+
+const ON_ONE_SERVER: [Fault<(Redis, Proxy)>; 9] = [
+    ("replies cut", |rig, (_, proxy), random| inject::cut_replies(rig, proxy, random.u32(1..4))),
+    ("calls run late", |rig, (_, proxy), _| inject::delay_calls(rig, proxy)),
+    ("Redis frozen", |rig, (redis, _), _| inject::freeze(rig, redis)),
+    ("scripts flushed", |rig, (redis, _), _| inject::flush_scripts(rig, redis)),
+    ("Redis over maxmemory", |rig, (redis, _), _| inject::exhaust_memory(rig, redis)),
+    ("Redis killed", |rig, (redis, _), _| inject::kill_redis(rig, redis)),
+    ("Redis and tallyd killed", |rig, (redis, _), _| inject::kill_both(rig, redis)),
+    ("tallyd killed", |rig, _, _| inject::kill_daemon(rig)),
+    ("tallyd killed in mid-call", |rig, (_, proxy), _| inject::kill_daemon_in_mid_call(rig, proxy)),
+];
+
+const WITH_SNAPSHOTS: Fault<(Redis, Proxy)> =
+    ("Redis back to a snapshot", |rig, (redis, _), _| inject::revert_to_snapshot(rig, redis));
+
+const ON_SENTINEL: [Fault<Sentinel>; 3] = [
+    ("Sentinel failover", |rig, sentinel, _| inject::fail_over(rig, sentinel)),
+    ("scripts flushed", |rig, sentinel, _| inject::flush_scripts(rig, &sentinel.nodes[sentinel.primary()])),
+    ("tallyd killed", |rig, _, _| inject::kill_daemon(rig)),
+];
+
+const ON_CLUSTER: [Fault<Cluster>; 3] = [
+    ("Cluster primary killed", |rig, cluster, random| {
+        inject::kill_cluster_primary(rig, cluster, &some_series()[random.usize(..5)]);
+    }),
+    ("slot migrated", |rig, cluster, random| inject::migrate_slot(rig, cluster, &some_series()[random.usize(..5)])),
+    ("tallyd killed", |rig, _, _| inject::kill_daemon(rig)),
+];
+
+struct Soak {
+    random: fastrand::Rng,
+    counts: BTreeMap<&'static str, usize>,
+}
+
+impl Soak {
+    fn run<S>(&mut self, mut rig: Rig, mut servers: S, faults: &[Fault<S>], count: usize) {
+        for number in 1..=count {
+            let (name, strike) = faults[self.random.usize(..faults.len())];
+            *self.counts.entry(name).or_default() += 1;
+            println!("{:4} {name}", self.counts.values().sum::<usize>());
+            // So that faults strike at every point of a flush.
+            std::thread::sleep(Duration::from_millis(self.random.u64(..100)));
+            strike(&mut rig, &mut servers, &mut self.random);
+            rig.await_writes();
+            if number % VERIFY_EVERY == 0 || number == count {
+                rig.verify();
+                rig.resume();
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; tests/soak runs it"]
+fn soak() {
+    let [seed, count] = ["SOAK_SEED", "SOAK_FAULTS"].map(|name| std::env::var(name).expect(name).parse().expect(name));
+    let (mut soak, count) = (Soak { random: fastrand::Rng::with_seed(seed), counts: BTreeMap::new() }, count as usize);
+    let with_snapshots = [&ON_ONE_SERVER[..], &[WITH_SNAPSHOTS]].concat();
+    let fifth = count / 5;
+    let half_of_rest = (count - 2 * fifth).div_ceil(2);
+    for (append_only, faults) in [("yes", &ON_ONE_SERVER[..]), ("no", &with_snapshots)] {
+        let server = Redis::start(&["--appendonly", append_only]);
+        let proxy = Proxy::start(server.port, seed);
+        soak.run(redis::loaded(&proxy.url(), seed), (server, proxy), faults, half_of_rest);
+    }
+    let sentinel = Sentinel::start();
+    soak.run(redis::loaded(&sentinel.url(), seed), sentinel, &ON_SENTINEL, fifth);
+    let nodes = Cluster::start(1);
+    soak.run(cluster::loaded(&nodes, seed), nodes, &ON_CLUSTER, fifth);
+    println!("seed {seed}: nothing was lost or counted twice");
+    soak.counts.iter().for_each(|(name, count)| println!("{count:4} {name}"));
+}

@@ -1,0 +1,148 @@
+//! The spool alone, on a virtual clock.
+
+use std::path::{Path, PathBuf};
+
+use tallyd::model::{Batch, Items, Kind, Micros, SECOND, Series, Step, Steps, Value, minute_of};
+use tallyd::settings::Settings;
+use tallyd::spool::Spool;
+use tempfile::TempDir;
+
+use crate::harness::{Redis, Setup, await_eq};
+
+const HOUR: Micros = 3600 * SECOND;
+const NOON: Micros = 20_000 * 24 * HOUR + 12 * HOUR;
+
+/// The batch files of a data directory, in order.
+pub fn files(data_dir: &Path) -> Vec<PathBuf> {
+    let all = std::fs::read_dir(data_dir.join("spool")).unwrap().map(|file| file.unwrap().path());
+    let mut files: Vec<PathBuf> = all.filter(|file| file.extension().is_some()).collect();
+    files.sort();
+    files
+}
+
+fn open(data_dir: &Path, cap: u64) -> Spool {
+    Spool::open(data_dir, "store", cap, HOUR, Settings::default().retention.retention()).unwrap()
+}
+
+/// What busy series gather in some seconds. Of every twenty, one is a set with a new member each
+/// second, three are timers with ten samples a second, two are gauges, and the rest are counters.
+fn batch(series: usize, seconds: i64, number: u64, now: Micros) -> Batch {
+    let (mut items, mut random) = (Items::default(), fastrand::Rng::with_seed(number));
+    for place in 0..series {
+        let kind = match place % 20 {
+            0 => Kind::Set,
+            1..4 => Kind::Timer,
+            4..6 => Kind::Gauge,
+            _ => Kind::Counter,
+        };
+        let mut value = Value::empty(kind);
+        match &mut value {
+            Value::Counter(count) => *count = seconds.into(),
+            Value::Gauge(gauge) => gauge.shift(seconds as f64, now),
+            Value::Timer(timer) => (0..10 * seconds).for_each(|_| timer.add((random.f64() * 7.0).exp(), 1.0)),
+            Value::Set(set) => (0..seconds).for_each(|_| set.add(&random.u64(..).to_le_bytes())),
+        }
+        let tags = [("environment", "production"), ("route", "/v2/orders/checkout"), ("number", &place.to_string())];
+        let series = Series::new(&format!("shop.frontend.{}", kind.name()), kind, &tags);
+        items.push_value(series.borrowed(), minute_of(now), Steps::ALL, &mut value);
+    }
+    items.seal(1, number..=number, now)
+}
+
+/// Acknowledges all that waits, and gives the numbers of each batch.
+fn drain(spool: &mut Spool, now: Micros) -> Vec<(u64, u64)> {
+    let next = || {
+        let batch = spool.take(now).unwrap()?.batch;
+        spool.acknowledge(&batch);
+        Some((batch.header.first, batch.header.last))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+/// The spool grows in step with the series, so `OUTAGE_SERIES` of them get that share of the default.
+#[test]
+fn a_days_outage_at_ten_thousand_series_fits_the_default_spool() {
+    let series: usize = std::env::var("OUTAGE_SERIES").map_or(20, |count| count.parse().unwrap());
+    let (redis, cap) = (Redis::start(&[]), Settings::default().limits.spool.0 / 10_000 * series as u64);
+    let setup = Setup::new().store(&redis.url());
+    let (mut spool, end) = (open(&setup.data_dir(), cap), Step::Minute.bucket_at(tallyd::clock::now()).start());
+    // A flush stands for a whole minute, as merging would leave it, until the last two.
+    let flushes = std::iter::repeat_n(60, 1438).chain(std::iter::repeat_n(1, 120));
+    let mut now = end - 24 * HOUR;
+    for (number, seconds) in (1..).zip(flushes) {
+        spool.push(batch(series, seconds, number, now));
+        now += seconds * SECOND;
+        spool.tidy(now);
+    }
+    let bytes: u64 = files(&setup.data_dir()).iter().map(|file| file.metadata().unwrap().len()).sum();
+    println!("{series} series take {bytes} bytes of {cap}");
+    drop(spool);
+
+    let daemon = setup.start();
+    await_eq(|| daemon.metric("tallyd_spool_batches"), 0.0);
+    let answer = |kind: &str, number: usize, step: &str, from: Micros| {
+        let range = format!("step={step}&from={}&to={}", from / SECOND, end / SECOND - 1);
+        daemon.get(&format!("/v1/query?name=shop.frontend.{kind}&tag=number:{number}&{range}")).json()["series"][0]
+            .clone()
+    };
+    for step in ["hour", "day"] {
+        let total = |kind, number, field| answer(kind, number, step, end - 24 * HOUR)["total"][field].as_f64().unwrap();
+        assert_eq!([total("counter", 6, "value"), total("gauge", 4, "last")], [86_400.0; 2]);
+        assert_eq!(total("timer", 1, "count"), 864_000.0);
+        assert!((total("set", 0, "unique") / 86_400.0 - 1.0).abs() < 0.03);
+    }
+    for (step, from, each) in [("minute", end - HOUR, 60), ("hour", end - 23 * HOUR, 3600)] {
+        let points = answer("counter", 6, step, from)["points"].as_array().unwrap().clone();
+        assert!(points[..points.len() - 1].iter().all(|point| point["value"] == each), "{points:?}");
+    }
+}
+
+#[test]
+fn the_replay_window_runs_from_the_send_and_outlasts_an_outage() {
+    let dir = TempDir::new().unwrap();
+    let mut spool = open(dir.path(), 1 << 20);
+    spool.push(batch(1, 1, 1, NOON - 90 * 60 * SECOND));
+    assert_eq!(drain(&mut spool, NOON), [(1, 1)]);
+    spool.tidy(NOON + 5 * HOUR);
+    spool.rewind();
+    assert_eq!(drain(&mut spool, NOON + HOUR), [(1, 1)]);
+    assert_eq!(files(dir.path()).len(), 1);
+    assert_eq!(drain(&mut spool, NOON + HOUR + 1), []);
+    assert_eq!(files(dir.path()).len(), 0);
+}
+
+#[test]
+fn a_merge_that_the_disk_refuses_leaves_its_parts() {
+    let dir = TempDir::new().unwrap();
+    let mut spool = open(dir.path(), 1 << 20);
+    (1..=3).for_each(|number| spool.push(batch(1, 1, number, NOON + number as i64)));
+    // Every file is first written under this name.
+    std::fs::create_dir(dir.path().join("spool/partial")).unwrap();
+    spool.tidy(NOON + 120 * SECOND);
+    drop(spool);
+    assert_eq!(drain(&mut open(dir.path(), 1 << 20), NOON), [(1, 1), (2, 2), (3, 3)]);
+}
+
+#[test]
+fn a_crash_between_a_merge_and_the_removal_of_its_parts_leaves_one_batch() {
+    let dir = TempDir::new().unwrap();
+    let mut spool = open(dir.path(), 1 << 20);
+    (1..=3).for_each(|number| spool.push(batch(1, 1, number, NOON + number as i64)));
+    spool.take(NOON).unwrap();
+    assert_eq!(files(dir.path()).len(), 4);
+    drop(spool);
+    assert_eq!(drain(&mut open(dir.path(), 1 << 20), NOON), [(1, 3)]);
+    assert_eq!(files(dir.path()).len(), 1);
+}
+
+#[test]
+fn stored_batches_give_way_before_unsent_ones() {
+    let dir = TempDir::new().unwrap();
+    let mut spool = open(dir.path(), batch(20, 1, 1, NOON).bytes.len() as u64 * 3 / 2);
+    spool.push(batch(20, 1, 1, NOON));
+    drain(&mut spool, NOON);
+    spool.push(batch(20, 1, 2, NOON));
+    spool.tidy(NOON);
+    spool.rewind();
+    assert_eq!(drain(&mut spool, NOON), [(2, 2)]);
+}
