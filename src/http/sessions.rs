@@ -1,5 +1,177 @@
-//! User sessions.
+//! `/v1/sessions`. A change is in the store before it is answered, so every daemon shows it at once.
 
-pub(super) fn routes() -> super::Routes {
-    super::Routes::new()
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path};
+use super::{ApiError, Routes, Shared};
+use crate::model::Micros;
+use crate::sessions::Error;
+use crate::settings::Period;
+
+pub(super) fn routes() -> Routes {
+    let routes = Routes::new().routes(routes!(count_all_sessions)).routes(routes!(count_sessions, start_session));
+    routes.routes(routes!(get_session, heartbeat_session, end_session))
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> ApiError {
+        match error {
+            Error::BadPool | Error::BadId | Error::BadUser => ApiError::invalid(error),
+            Error::TooManyPools(_) | Error::PoolFull(_) => {
+                ApiError::new(StatusCode::TOO_MANY_REQUESTS, "limit_exceeded", error)
+            }
+            Error::WrongType(_) => ApiError::new(StatusCode::CONFLICT, "wrong_type", error),
+            Error::Superseded => ApiError::new(StatusCode::CONFLICT, "superseded", error),
+            Error::Store(error) => error.into(),
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct OfPool {
+    /// Has no braces or control characters, and does not end in `.end`.
+    #[param(min_length = 1, max_length = 256, example = "web")]
+    pool: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct OfSession {
+    #[param(min_length = 1, max_length = 256, example = "web")]
+    pool: String,
+    #[param(min_length = 1, max_length = 512, example = "5f0c2a9e")]
+    id: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SessionStart {
+    /// Kept with the session, and given back with it.
+    #[schema(max_length = 1024, example = "user-42")]
+    user: Option<String>,
+    /// How long the session lives without a heartbeat. The default is the pool's TTL.
+    #[schema(value_type = Option<String>, example = "30m")]
+    ttl: Option<Period>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SessionHeartbeat {
+    /// How long the session lives from now. The default is the pool's TTL.
+    #[schema(value_type = Option<String>, example = "90s")]
+    ttl: Option<Period>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Session {
+    id: String,
+    #[schema(value_type = String, format = DateTime)]
+    expires: Timestamp,
+    /// Only from `GET`, and only if the session was started with one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
+}
+
+impl Session {
+    fn answer(id: String, expires: Micros, user: Option<String>) -> Json<Session> {
+        Json(Session { id, expires: Timestamp::from_microsecond(expires).unwrap_or(Timestamp::MAX), user })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct SessionCount {
+    active: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SessionPool {
+    name: String,
+    active: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SessionPools {
+    /// The sum over all pools.
+    active: u64,
+    /// In order by name.
+    pools: Vec<SessionPool>,
+}
+
+/// Live sessions in every pool.
+#[utoipa::path(get, path = "/v1/sessions", tag = "sessions", responses(
+    (status = 200, description = "The counts, exact at this moment.", body = SessionPools),
+))]
+async fn count_all_sessions(State(api): Shared) -> Result<Json<SessionPools>, ApiError> {
+    let counts = api.app.sessions.counts().await?;
+    let pools: Vec<_> = counts.into_iter().map(|(name, active)| SessionPool { name, active }).collect();
+    Ok(Json(SessionPools { active: pools.iter().map(|pool| pool.active).sum(), pools }))
+}
+
+/// Live sessions in one pool.
+#[utoipa::path(get, path = "/v1/sessions/{pool}", tag = "sessions", params(OfPool), responses(
+    (status = 200, description = "The count, exact at this moment. An unknown pool reads 0.", body = SessionCount),
+))]
+async fn count_sessions(State(api): Shared, Path(of): Path<OfPool>) -> Result<Json<SessionCount>, ApiError> {
+    Ok(Json(SessionCount { active: api.app.sessions.count(&of.pool).await? }))
+}
+
+/// Starts a session with a random id.
+#[utoipa::path(post, path = "/v1/sessions/{pool}", tag = "sessions", params(OfPool),
+    request_body = Option<SessionStart>, responses(
+    (status = 200, description = "The new session.", body = Session),
+    (status = 409, description = "A Redis key of the pool holds another type.", body = ApiError),
+    (status = 429, description = "There are too many pools, or the pool is full.", body = ApiError),
+))]
+async fn start_session(
+    State(api): Shared,
+    Path(of): Path<OfPool>,
+    Body(start): Body<SessionStart>,
+) -> Result<Json<Session>, ApiError> {
+    let (id, expires) = api.app.sessions.start(&of.pool, start.user, start.ttl.map(Period::micros)).await?;
+    Ok(Session::answer(id, expires, None))
+}
+
+/// A live session.
+#[utoipa::path(get, path = "/v1/sessions/{pool}/{id}", tag = "sessions", params(OfSession), responses(
+    (status = 200, description = "The session.", body = Session),
+    (status = 404, description = "It has ended, has expired or never began.", body = ApiError),
+))]
+async fn get_session(State(api): Shared, Path(of): Path<OfSession>) -> Result<Json<Session>, ApiError> {
+    let found = api.app.sessions.find(&of.pool, &of.id).await?;
+    found.and_then(|event| Some(Session::answer(of.id, event.expires()?, event.user))).ok_or_else(|| {
+        ApiError::new(StatusCode::NOT_FOUND, "not_found", "that session is not live; a heartbeat starts it")
+    })
+}
+
+/// A heartbeat. It starts the session if that is not live.
+#[utoipa::path(put, path = "/v1/sessions/{pool}/{id}", tag = "sessions", params(OfSession),
+    request_body = Option<SessionHeartbeat>, responses(
+    (status = 200, description = "The session.", body = Session),
+    (status = 409, description = "An end with a later time stands, or a Redis key holds another type.", body = ApiError),
+    (status = 429, description = "There are too many pools, or the pool is full.", body = ApiError),
+))]
+async fn heartbeat_session(
+    State(api): Shared,
+    Path(of): Path<OfSession>,
+    Body(heartbeat): Body<SessionHeartbeat>,
+) -> Result<Json<Session>, ApiError> {
+    let expires = api.app.sessions.heartbeat(&of.pool, &of.id, heartbeat.ttl.map(Period::micros)).await?;
+    Ok(Session::answer(of.id, expires, None))
+}
+
+/// Ends a session. A repeat is harmless.
+#[utoipa::path(delete, path = "/v1/sessions/{pool}/{id}", tag = "sessions", params(OfSession), responses(
+    (status = 204, description = "The session is not live."),
+    (status = 409, description = "A heartbeat with a later time stands, or a Redis key holds another type.", body = ApiError),
+))]
+async fn end_session(State(api): Shared, Path(of): Path<OfSession>) -> Result<StatusCode, ApiError> {
+    api.app.sessions.end(&of.pool, &of.id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

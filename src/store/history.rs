@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Error;
-use crate::model::{Batch, Current, Micros, Retention, Series, Step, Value};
+use super::sessions::UpkeepError;
+use crate::model::{Batch, Current, Micros, Retention, SECOND, Series, Step, Value};
 
 #[derive(Clone, Debug)]
 pub struct Info {
@@ -39,6 +40,27 @@ pub struct Page {
     /// In order, with none left out before the last.
     pub series: Vec<Series>,
     pub more: bool,
+}
+
+/// A leader of the reconciler, and a period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Turn {
+    pub fence: i64,
+    /// When the period began.
+    pub period: Micros,
+}
+
+impl Turn {
+    /// A period this far ahead came from a wrong clock, and must not silence the right one.
+    const MOST_AHEAD: Micros = 3600 * SECOND;
+
+    /// Whether this turn's entries are still to be added, given the last turn that added any.
+    pub(super) fn is_due(self, last: Turn) -> Result<bool, UpkeepError> {
+        if self.fence < last.fence {
+            return Err(UpkeepError::Fenced);
+        }
+        Ok(!(0..Turn::MOST_AHEAD).contains(&(last.period - self.period)))
+    }
 }
 
 /// Is given a series' place, a bucket's index, and a part of that bucket, or `None` if it cannot be
@@ -77,5 +99,8 @@ pub trait History {
     fn currents(&self, gauges: &[Series<&str>]) -> Result<Vec<Option<Current>>, Error>;
 
     /// One bounded step of dropping what has expired. True if there is more to do.
-    fn sweep(&self, now: Micros) -> Result<bool, Error>;
+    fn sweep(&self, fence: i64, now: Micros) -> Result<bool, UpkeepError>;
+
+    /// Adds the reconciler's entries for one period, unless a leader has added that period's.
+    fn apply_once(&self, batch: &Arc<Batch>, turn: Turn, now: Micros) -> Result<(), UpkeepError>;
 }

@@ -14,7 +14,7 @@ pub mod sessions;
 use std::sync::Arc;
 
 pub use self::redis::keys_of as redis_keys;
-pub use history::{Applied, History, Info, Page, Risk, Visit};
+pub use history::{Applied, History, Info, Page, Risk, Turn, Visit};
 
 use crate::settings::{Settings, StoreUrl};
 

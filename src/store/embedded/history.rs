@@ -13,7 +13,8 @@ use super::journal::{self, Record};
 use crate::model::{Batch, Current, Entry, Kind, Micros, Retention, Series, Step, Value};
 use crate::store::known::landings;
 use crate::store::marker::{Marker, Pending};
-use crate::store::{Applied, Error, History, Info, Page, Visit};
+use crate::store::sessions::UpkeepError;
+use crate::store::{Applied, Error, History, Info, Page, Turn, Visit};
 
 impl Embedded {
     /// Runs a job on the history, and forgets what it may have remembered if it is not committed.
@@ -138,17 +139,44 @@ impl History for Embedded {
         self.history.read(|connection| gauges.iter().map(|gauge| current(connection, *gauge)).collect())
     }
 
-    fn sweep(&self, now: Micros) -> Result<bool, Error> {
+    fn sweep(&self, fence: i64, now: Micros) -> Result<bool, UpkeepError> {
         self.write_history(move |connection, index, retention| {
+            if !pass_fence(connection, fence)? {
+                return Ok(Err(UpkeepError::Fenced));
+            }
             journal::fold_if_due(connection, now)?;
             connection.prepare_cached("DELETE FROM markers WHERE expires < ?")?.execute([now])?;
             let mut more = index.sweep(connection, now)?;
             for step in Step::ALL {
                 more |= cells::expire_before(connection, retention.oldest(step, now))?;
             }
-            Ok(more)
-        })
+            Ok(Ok(more))
+        })?
     }
+
+    fn apply_once(&self, batch: &Arc<Batch>, turn: Turn, now: Micros) -> Result<(), UpkeepError> {
+        let batch = batch.clone();
+        self.write_history(move |connection, index, retention| {
+            let mut select = connection.prepare_cached("SELECT fence, period FROM reconciler")?;
+            let (fence, period) = select.query_row([], |row| row.try_into())?;
+            let due = turn.is_due(Turn { fence, period });
+            if due == Ok(true) {
+                write_entries(connection, index, retention, batch.entries(), now)?;
+                let mut update = connection.prepare_cached("UPDATE reconciler SET fence = ?, period = ?")?;
+                update.execute((turn.fence, turn.period))?;
+            }
+            Ok(due.map(drop))
+        })?
+    }
+}
+
+/// False if this file has seen a higher fence. Each of the two files has a table `reconciler`.
+pub(super) fn pass_fence(connection: &Connection, fence: i64) -> Result<bool, Error> {
+    let seen: i64 = connection.prepare_cached("SELECT fence FROM reconciler")?.query_row([], |row| row.get(0))?;
+    if seen < fence {
+        connection.prepare_cached("UPDATE reconciler SET fence = ?")?.execute([fence])?;
+    }
+    Ok(seen <= fence)
 }
 
 fn current_of(connection: &Connection, id: u32) -> Result<Option<Current>, Error> {

@@ -8,6 +8,10 @@ CREATE TABLE retentions (step INTEGER, length INTEGER, used INTEGER NOT NULL, PR
 
 CREATE TABLE markers (writer INTEGER PRIMARY KEY, marker TEXT NOT NULL, expires INTEGER NOT NULL);
 
+-- The highest fence that a leader has shown, and the start of the last period that one recorded.
+CREATE TABLE reconciler (fence INTEGER NOT NULL, period INTEGER NOT NULL);
+INSERT INTO reconciler VALUES (0, 0);
+
 CREATE TABLE series (text TEXT PRIMARY KEY, id INTEGER NOT NULL, until_minute INTEGER NOT NULL) WITHOUT ROWID;
 
 -- Each gauge's present value, by series id.

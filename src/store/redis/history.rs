@@ -7,12 +7,17 @@ use std::sync::Arc;
 use redis::Value as Reply;
 
 use super::call::{Call, Script, parse};
-use super::keys::Keys;
+use super::fence::{FENCE_LIFETIME, fenced_script, parse_fenced};
+use super::keys::{Keys, Lane};
+use super::part::Builder;
 use super::{Redis, stored};
-use crate::model::{Batch, Current, Micros, Retention, Series, Step, minute_of};
-use crate::store::{Applied, Error, History, Info, Page, Visit};
+use crate::model::{Batch, Current, Entry, Micros, Retention, Series, Step, minute_of};
+use crate::store::known::Known;
+use crate::store::sessions::UpkeepError;
+use crate::store::{Applied, Error, History, Info, Page, Turn, Visit};
 
-static SWEEP: Script = Script::new(include_str!("lua/sweep.lua"));
+static SWEEP: Script = fenced_script!("lua/sweep.lua");
+const GAUGES_PER_PART: usize = 50;
 const SERIES_PER_SWEEP: u64 = 500;
 const SERIES_PER_LOOKUP: usize = 5000;
 
@@ -83,20 +88,54 @@ impl History for Redis {
         Ok(currents)
     }
 
-    fn sweep(&self, now: Micros) -> Result<bool, Error> {
+    fn sweep(&self, fence: i64, now: Micros) -> Result<bool, UpkeepError> {
+        let sweep = |lane: &Lane| {
+            let call = self.fenced(&SWEEP, lane.slot, &[lane.index(), lane.expiries()], fence);
+            call.arg(minute_of(now)).arg(SERIES_PER_SWEEP)
+        };
         let mut more = false;
         for lanes in self.keys.lanes.chunks(128) {
-            let sweep = |lane: &super::keys::Lane| {
-                SWEEP
-                    .call(lane.slot, 2)
-                    .arg(lane.index())
-                    .arg(lane.expiries())
-                    .arg(minute_of(now))
-                    .arg(SERIES_PER_SWEEP)
-            };
-            more |=
-                self.send_blocking(lanes.iter().map(sweep).collect())?.contains(&Reply::Int(SERIES_PER_SWEEP as i64));
+            for reply in self.send_blocking(lanes.iter().map(sweep).collect())? {
+                more |= parse_fenced::<u64>(reply)? == SERIES_PER_SWEEP;
+            }
         }
         Ok(more)
     }
+
+    /// Each lane has a marker with the last turn. A part is applied only if that has not changed
+    /// since it was read, so of two leaders at most one adds a period.
+    fn apply_once(&self, batch: &Arc<Batch>, turn: Turn, now: Micros) -> Result<(), UpkeepError> {
+        let mut lanes = BTreeMap::<usize, Vec<Entry>>::new();
+        batch.entries().for_each(|entry| lanes.entry(self.keys.lane_of(entry.series)).or_default().push(entry));
+        let key = |lane: usize| self.reconciler_key(self.keys.lanes[lane].slot, "turn");
+        let markers = self.send_blocking(lanes.keys().map(|lane| Call::on("GET", &key(*lane))).collect())?;
+        self.runtime.block_on(self.record_retention(now))?;
+        let retention = self.retention();
+        let (mut builder, mut known, mut calls) = (Builder::new(&retention, now), Known::default(), Vec::new());
+        for ((lane, entries), marker) in lanes.into_iter().zip(markers) {
+            let mut before = parse::<Option<String>>(marker)?.unwrap_or_default();
+            if !turn.is_due(turn_in(&before).unwrap_or_default())? {
+                continue;
+            }
+            for (part, entries) in entries.chunks(GAUGES_PER_PART).enumerate() {
+                let after = format!("{} {} {part}", turn.fence, turn.period);
+                let marker = (&*key(lane), &*before, &*after, FENCE_LIFETIME);
+                calls.push(builder.call(&self.keys.lanes[lane], marker, entries.iter().copied(), &mut known));
+                before = after;
+            }
+        }
+        for reply in self.send_blocking(calls)? {
+            let (marker, spoiled, _): (String, Vec<String>, Reply) = parse(reply)?;
+            turn.is_due(turn_in(&marker).unwrap_or_default())?;
+            if let Some(first) = spoiled.first() {
+                crate::warn_sometimes!("a pool's count is not recorded: {first:?}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn turn_in(marker: &str) -> Option<Turn> {
+    let mut words = marker.split(' ');
+    Some(Turn { fence: words.next()?.parse().ok()?, period: words.next()?.parse().ok()? })
 }

@@ -9,6 +9,7 @@ mod call;
 mod check;
 mod compact;
 mod connect;
+mod fence;
 mod history;
 mod keys;
 mod ledger;

@@ -1,11 +1,11 @@
-#!lua flags=allow-oom
--- Drops from one lane's index some of the series that have no bucket left.
+-- Drops from one lane's index some of the series that have no bucket left. Follows fence.lua.
 -- KEYS: the index, the expiries
 -- ARGV: this minute; the most to drop
 -- Reply: how many it dropped
 
 local expired = redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', ARGV[1], 'LIMIT', 0, ARGV[2])
 if #expired > 0 then
+  raise_fence()
   redis.call('ZREM', KEYS[1], unpack(expired))
   redis.call('ZREM', KEYS[2], unpack(expired))
 end

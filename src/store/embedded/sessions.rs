@@ -1,3 +1,0 @@
-//! User sessions.
-
-impl crate::store::sessions::Sessions for super::Embedded {}
