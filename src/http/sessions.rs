@@ -94,6 +94,8 @@ struct SessionCount {
 struct SessionPool {
     name: String,
     active: u64,
+    /// The series with its history.
+    gauge: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -110,7 +112,10 @@ struct SessionPools {
 ))]
 async fn count_all_sessions(State(api): Shared) -> Result<Json<SessionPools>, ApiError> {
     let counts = api.app.sessions.counts().await?;
-    let pools: Vec<_> = counts.into_iter().map(|(name, active)| SessionPool { name, active }).collect();
+    let pools: Vec<_> = counts
+        .into_iter()
+        .map(|(name, active)| SessionPool { gauge: api.app.sessions.gauge_of(&name), name, active })
+        .collect();
     Ok(Json(SessionPools { active: pools.iter().map(|pool| pool.active).sum(), pools }))
 }
 

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 use metrics::{Counter, counter, describe_counter};
 
-use crate::atomic::random_token;
 use crate::model::{Batch, Micros, SessionEvent};
 use crate::settings::Settings;
 use crate::store::sessions::{EVENTS_PER_STEP, Event, Recorded, Terms};
@@ -158,6 +157,11 @@ impl Sessions {
         Ok(pools.into_iter().zip(counts).collect())
     }
 
+    /// The name of the gauge that holds a pool's history.
+    pub fn gauge_of(&self, pool: &str) -> String {
+        format!("{}{pool}.active", self.settings.sessions.prefix)
+    }
+
     fn note_use(&self, counts: &[u64]) {
         self.pool_limit.set_use(counts.len() as u64);
         self.session_limit.set_use(counts.iter().copied().max().unwrap_or(0));
@@ -200,6 +204,11 @@ impl Sessions {
             }
         }
     }
+}
+
+fn random_token() -> Result<String, store::Error> {
+    let half = || getrandom::u64().map_err(|cause| store::Error::Unavailable(cause.to_string()));
+    Ok(format!("{:016x}{:016x}", half()?, half()?))
 }
 
 fn check_pool(pool: &str) -> Result<(), Error> {

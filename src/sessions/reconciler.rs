@@ -173,9 +173,9 @@ impl<'a> Leader<'a> {
         if found.is_empty() {
             return Ok(());
         }
-        let (prefix, mut items) = (&self.sessions.settings.sessions.prefix, Items::default());
+        let mut items = Items::default();
         for (pool, pruned) in found {
-            let series = Series::untagged(&format!("{prefix}{pool}.active"), Kind::Gauge);
+            let series = Series::untagged(&self.sessions.gauge_of(pool), Kind::Gauge);
             let mut value = Value::Gauge(Box::new(model::Gauge::from(Stat::of(pruned.active as f64, now))));
             items.push_value(series.borrowed(), minute_of(now), Steps::ALL, &mut value);
         }

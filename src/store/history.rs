@@ -75,6 +75,18 @@ pub trait History {
     /// As of the last check.
     fn retention(&self) -> Retention;
 
+    /// Every retention on record: its step, its length, and when it was last in use.
+    fn retentions(&self) -> Result<Vec<(Step, Micros, Micros)>, Error>;
+
+    /// Puts a retention on record as last in use at this time. It counts from the next check.
+    fn put_retention(&self, step: Step, length: Micros, used: Micros) -> Result<(), Error>;
+
+    /// The ids of the stores that were migrated into this one, each with the migration's note.
+    fn origins(&self) -> Result<Vec<(u64, String)>, Error>;
+
+    /// A note that is there already stays, unless `replace` is set.
+    fn put_origin(&self, id: u64, note: &str, replace: bool) -> Result<(), Error>;
+
     /// Adds a batch's entries to their buckets, once, however often it is given. A writer's batches
     /// must come in order; after [`Error::WentBack`], again from the oldest that is at hand.
     fn apply(&self, batch: &Arc<Batch>, now: Micros) -> Result<Applied, Error>;

@@ -34,12 +34,10 @@ impl Embedded {
 
 impl History for Embedded {
     fn check(&self) -> Result<Info, Error> {
+        for (step, length, used) in self.retentions()? {
+            self.retention.lock().note(step, length, used);
+        }
         self.history.read(|connection| {
-            let mut select = connection.prepare_cached("SELECT step, length, used FROM retentions")?;
-            for row in select.query_map([], |row| row.try_into())? {
-                let (step, length, used): (u8, _, _) = row?;
-                self.retention.lock().note(Step::ALL[usize::from(step) % 3], length, used);
-            }
             let id: i64 = connection.prepare_cached("SELECT id FROM store")?.query_row([], |row| row.get(0))?;
             Ok(Info { id: id.cast_unsigned(), risks: Vec::new() })
         })
@@ -47,6 +45,39 @@ impl History for Embedded {
 
     fn retention(&self) -> Retention {
         self.retention.lock().clone()
+    }
+
+    fn retentions(&self) -> Result<Vec<(Step, Micros, Micros)>, Error> {
+        self.history.read(|connection| {
+            let mut select = connection.prepare_cached("SELECT step, length, used FROM retentions")?;
+            let step = |number: u8| Step::ALL[usize::from(number) % 3];
+            let rows = select.query_map([], |row| Ok((step(row.get(0)?), row.get(1)?, row.get(2)?)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    fn put_retention(&self, step: Step, length: Micros, used: Micros) -> Result<(), Error> {
+        self.history.write_blocking(move |connection| {
+            connection.execute("REPLACE INTO retentions VALUES (?, ?, ?)", (step as u8, length, used))?;
+            Ok(())
+        })
+    }
+
+    fn origins(&self) -> Result<Vec<(u64, String)>, Error> {
+        self.history.read(|connection| {
+            let mut select = connection.prepare("SELECT id, note FROM origins")?;
+            let rows = select.query_map([], |row| Ok((i64::cast_unsigned(row.get(0)?), row.get(1)?)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    fn put_origin(&self, id: u64, note: &str, replace: bool) -> Result<(), Error> {
+        let row = (id.cast_signed(), note.to_owned(), replace);
+        self.history.write_blocking(move |connection| {
+            connection
+                .execute("INSERT INTO origins VALUES (?1, ?2) ON CONFLICT DO UPDATE SET note = ?2 WHERE ?3", row)?;
+            Ok(())
+        })
     }
 
     fn apply(&self, batch: &Arc<Batch>, now: Micros) -> Result<Applied, Error> {

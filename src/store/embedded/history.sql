@@ -6,6 +6,9 @@ INSERT INTO store VALUES (random(), 0, 0);
 -- Every retention that was used, and when last.
 CREATE TABLE retentions (step INTEGER, length INTEGER, used INTEGER NOT NULL, PRIMARY KEY (step, length)) WITHOUT ROWID;
 
+-- The stores that were migrated into this one.
+CREATE TABLE origins (id INTEGER PRIMARY KEY, note TEXT NOT NULL);
+
 CREATE TABLE markers (writer INTEGER PRIMARY KEY, marker TEXT NOT NULL, expires INTEGER NOT NULL);
 
 -- The highest fence that a leader has shown, and the start of the last period that one recorded.

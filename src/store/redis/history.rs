@@ -21,6 +21,15 @@ const GAUGES_PER_PART: usize = 50;
 const SERIES_PER_SWEEP: u64 = 500;
 const SERIES_PER_LOOKUP: usize = 5000;
 
+impl Redis {
+    /// The fields of the format record that start with `start`, without it, and their values.
+    fn on_record(&self, start: &str) -> Result<Vec<(String, String)>, Error> {
+        let reply = self.send_blocking(vec![Call::on("HGETALL", &self.keys.format())])?.remove(0);
+        let fields = parse::<BTreeMap<String, String>>(reply)?.into_iter();
+        Ok(fields.filter_map(|(field, value)| Some((field.strip_prefix(start)?.to_owned(), value))).collect())
+    }
+}
+
 impl History for Redis {
     fn check(&self) -> Result<Info, Error> {
         self.runtime.block_on(async {
@@ -31,6 +40,28 @@ impl History for Redis {
 
     fn retention(&self) -> Retention {
         self.retention.lock().clone()
+    }
+
+    fn retentions(&self) -> Result<Vec<(Step, Micros, Micros)>, Error> {
+        let read = |(field, used): (String, String)| {
+            let (name, length) = field.split_once(':')?;
+            Some((Step::ALL.into_iter().find(|step| step.name() == name)?, length.parse().ok()?, used.parse().ok()?))
+        };
+        Ok(self.on_record("retention:")?.into_iter().filter_map(read).collect())
+    }
+
+    fn put_retention(&self, step: Step, length: Micros, used: Micros) -> Result<(), Error> {
+        let call = Call::on("HSET", &self.keys.format()).arg(format!("retention:{}:{length}", step.name())).arg(used);
+        self.send_blocking(vec![call]).map(drop)
+    }
+
+    fn origins(&self) -> Result<Vec<(u64, String)>, Error> {
+        Ok(self.on_record("origin:")?.into_iter().filter_map(|(id, note)| Some((id.parse().ok()?, note))).collect())
+    }
+
+    fn put_origin(&self, id: u64, note: &str, replace: bool) -> Result<(), Error> {
+        let call = Call::on(if replace { "HSET" } else { "HSETNX" }, &self.keys.format());
+        self.send_blocking(vec![call.arg(format!("origin:{id}")).arg(note)]).map(drop)
     }
 
     fn apply(&self, batch: &Arc<Batch>, now: Micros) -> Result<Applied, Error> {
