@@ -8,6 +8,16 @@ use crate::model::Series;
 /// Past this many names, offenders are counted together, so that they cannot flood the page either.
 const NAMED_OFFENDERS: usize = 100;
 
+/// Prometheus records these of every target. A line of the same name, without labels, would replace
+/// its record: `up:0|g` would mark the daemon as down.
+pub(super) const SCRAPE_RECORDS: [&str; 5] = [
+    "up",
+    "scrape_duration_seconds",
+    "scrape_samples_scraped",
+    "scrape_samples_post_metric_relabeling",
+    "scrape_series_added",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Clash {
     Type,
@@ -22,7 +32,7 @@ impl Clash {
         match self {
             Clash::Type => ("type", "is left off /metrics, where another type has its name"),
             Clash::Suffix => ("suffix", "is left off /metrics, where its name meets a timer's _sum, _count or _bucket"),
-            Clash::Reserved => ("reserved", "is left off /metrics, where names that start with tallyd_ are reserved"),
+            Clash::Reserved => ("reserved", "is left off /metrics, where its name is tallyd's or Prometheus' own"),
             Clash::Label => ("label", "has a tag that is renamed on /metrics, where its own name is taken"),
             Clash::Merged => ("merged", "is added on /metrics to another series that is spelled the same there"),
         }
@@ -47,13 +57,13 @@ pub(super) fn check_name(name: &str, form: Form, form_of: impl Fn(&str) -> Optio
 #[derive(Debug, Default)]
 pub(super) struct Clashes {
     named: HashSet<String>,
-    /// Set while a series that was already judged is registered again.
-    pub muted: bool,
+    /// Set while a series that was already judged is registered again: whether it was on the page.
+    pub renewing: Option<bool>,
 }
 
 impl Clashes {
     pub fn report(&mut self, clash: Clash, series: Series<&str>) {
-        if self.muted {
+        if self.renewing.is_some_and(|was_shown| !was_shown || matches!(clash, Clash::Label | Clash::Merged)) {
             return;
         }
         if self.named.len() < NAMED_OFFENDERS {

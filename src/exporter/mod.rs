@@ -19,6 +19,9 @@ use clash::{Clash, Clashes};
 use total::{Form, Total};
 
 const NONE: u32 = u32::MAX;
+/// The birth of a member whose family has changed its form. Its labels were settled for the old
+/// form and may not suit the new, so it takes no samples until it is registered again.
+const HIDDEN: u32 = u32::MAX;
 
 /// One series of the page. Series that are the same after sanitising share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +76,10 @@ impl Exporter {
     /// from an earlier one gives way to the new shape.
     pub fn register(&mut self, series: Series<&str>, shape: &Arc<Shape>, generation: u16) -> Option<Handle> {
         let form = Form::of(series.kind(), shape);
-        let family = match self.family(&sanitise(series.name()), form, shape, generation) {
+        let name = sanitise(series.name());
+        let is_record = !series.has_tags() && clash::SCRAPE_RECORDS.contains(&name.as_str());
+        let family = if is_record { Err(Clash::Reserved) } else { self.family(&name, form, shape, generation) };
+        let family = match family {
             Ok(family) => family,
             Err(clash) => {
                 self.clashes.report(clash, series);
@@ -88,6 +94,9 @@ impl Exporter {
         let id = match self.members.find(&key, labels.as_bytes()) {
             Some(id) => {
                 self.clashes.report(Clash::Merged, series);
+                if self.members[id].born == HIDDEN {
+                    self.members[id].born = self.scrapes;
+                }
                 id
             }
             None => {
@@ -108,6 +117,7 @@ impl Exporter {
     }
 
     /// Registers a series again after a reload, and keeps its total if its shape allows.
+    /// Only a clash that newly takes it off the page is counted.
     pub fn renew(
         &mut self,
         old: Option<Handle>,
@@ -115,9 +125,9 @@ impl Exporter {
         shape: &Arc<Shape>,
         generation: u16,
     ) -> Option<Handle> {
-        self.clashes.muted = true;
+        self.clashes.renewing = Some(old.is_some());
         let new = self.register(series, shape, generation);
-        self.clashes.muted = false;
+        self.clashes.renewing = None;
         old.inspect(|old| self.release(*old));
         new
     }
@@ -138,7 +148,7 @@ impl Exporter {
             family.born = old.born;
         } else {
             for member in self.members_of(id) {
-                self.members[member].expires = 0;
+                (self.members[member].expires, self.members[member].born) = (0, HIDDEN);
                 self.restart(member, Total::new(form, shape));
             }
         }
@@ -188,7 +198,10 @@ impl Exporter {
     /// `ttl` is in seconds, and 0 for none.
     pub fn add(&mut self, handle: Handle, value: &Value, histogram: Option<&Histogram>, ttl: u32, now: Micros) {
         let id = handle.id();
-        let (family, expires) = (self.members[id].family, self.members[id].expires);
+        let Member { family, expires, born, .. } = self.members[id];
+        if born == HIDDEN {
+            return;
+        }
         if expires != 0 && expires <= seconds(now) {
             self.restart(id, Total::new(self.families[family].form, &self.families[family].shape));
         }

@@ -22,11 +22,23 @@ pub fn labels<'a>(tags: impl Iterator<Item = (&'a str, &'a str)>, reserved: &[&s
     labels.sort();
     let mut text = String::new();
     for (key, value) in labels {
-        text.extend([if text.is_empty() { "" } else { "," }, &key, "=\""]);
-        push_escaped(&mut text, value, true);
-        text.push('"');
+        text.push_str(if text.is_empty() { "" } else { "," });
+        push_label(&mut text, &key, value);
     }
     (text, clashed)
+}
+
+/// `key="value"`, for a key that is known to be valid.
+pub fn label(key: &str, value: &str) -> String {
+    let mut text = String::new();
+    push_label(&mut text, key, value);
+    text
+}
+
+fn push_label(out: &mut String, key: &str, value: &str) {
+    out.extend([key, "=\""]);
+    push_escaped(out, value, true);
+    out.push('"');
 }
 
 fn push_escaped(out: &mut String, text: &str, quoted: bool) {

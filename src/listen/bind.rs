@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -48,8 +48,22 @@ pub struct Error {
 pub struct Bound {
     pub socket: Socket,
     pub transport: Transport,
-    /// A socket file that this process made.
-    pub(super) file: Option<PathBuf>,
+    pub(super) file: Option<SocketFile>,
+}
+
+/// A socket file that this process made. It is removed when this is dropped, unless another has taken its place.
+#[derive(Debug)]
+pub(super) struct SocketFile {
+    path: PathBuf,
+    inode: u64,
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
+            fs::remove_file(&self.path).ok();
+        }
+    }
 }
 
 impl Bound {
@@ -110,9 +124,9 @@ pub fn bind(settings: &Settings, inherited: Vec<Bound>) -> Result<Vec<Bound>, Er
     for (transport, paths) in [(Transport::Unixgram, &settings.unixgram), (Transport::Unix, &settings.unix)] {
         for path in paths.iter().filter(|path| !is_held(transport, &|at| at.as_pathname() == Some(path))) {
             let socket = bind_file(path, transport.socket_type(), settings.ingest.socket_mode.0);
-            let socket =
+            let (socket, file) =
                 socket.map_err(|cause| Error { flag: transport.name(), place: path.display().to_string(), cause })?;
-            all.push(Bound { socket, transport, file: Some(path.clone()) });
+            all.push(Bound { socket, transport, file: Some(file) });
         }
     }
     let wanted = settings.ingest.receive_buffer.bytes().min(1 << 30);
@@ -167,7 +181,7 @@ fn bind_one(address: SocketAddr, kind: Type, v6_only: bool, shared: bool) -> io:
 }
 
 /// A file in the way is removed only if it is a socket that nothing listens on.
-fn bind_file(path: &Path, kind: Type, mode: u32) -> io::Result<Socket> {
+fn bind_file(path: &Path, kind: Type, mode: u32) -> io::Result<(Socket, SocketFile)> {
     let address = SockAddr::unix(path)?;
     if let Ok(file) = fs::symlink_metadata(path) {
         if !file.file_type().is_socket() {
@@ -183,9 +197,10 @@ fn bind_file(path: &Path, kind: Type, mode: u32) -> io::Result<Socket> {
     // The file takes the socket's mode, less the umask, so it is never more open than asked.
     rustix::fs::fchmod(&socket, rustix::fs::Mode::from_raw_mode(mode))?;
     socket.bind(&address)?;
+    let file = SocketFile { path: path.into(), inode: fs::symlink_metadata(path)?.ino() };
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     if kind == Type::STREAM {
         socket.listen(1024)?;
     }
-    Ok(socket)
+    Ok((socket, file))
 }

@@ -41,7 +41,7 @@ pub struct Listeners {
     threads: Vec<JoinHandle<()>>,
     meter: Meter,
     /// Socket files to remove at the end.
-    files: Vec<std::path::PathBuf>,
+    files: Vec<bind::SocketFile>,
 }
 
 /// A UDP socket, with the kernel's count of drops when it was last read.
@@ -80,13 +80,13 @@ impl Meter {
 
 impl Listeners {
     pub fn start(
-        sockets: Vec<Bound>,
+        mut sockets: Vec<Bound>,
         settings: &Arc<Settings>,
         aggregator: &Aggregator,
         watch: &Arc<Watch>,
     ) -> io::Result<Listeners> {
         let stop = Arc::new(Stop { wanted: AtomicBool::new(false), signal: eventfd(0, EventfdFlags::CLOEXEC)? });
-        let files = sockets.iter().filter_map(|bound| bound.file.clone()).collect();
+        let files = sockets.iter_mut().filter_map(|bound| bound.file.take()).collect();
         let (streams, datagrams): (Vec<_>, Vec<_>) = sockets.into_iter().partition(|bound| bound.transport.is_stream());
         let (mut threads, mut udp, mut intakes) = (Vec::new(), Vec::new(), Vec::new());
         let mut intake = || intakes.push_mut(aggregator.intake()).clone();
@@ -120,7 +120,7 @@ impl Listeners {
     pub fn stop(self) {
         self.stop.wanted.store(true, Relaxed);
         rustix::io::write(&self.stop.signal, &1u64.to_ne_bytes()).ok();
-        self.files.iter().for_each(|file| drop(std::fs::remove_file(file)));
+        drop(self.files);
         self.threads.into_iter().for_each(|thread| drop(thread.join()));
         self.meter.count_drops();
     }
