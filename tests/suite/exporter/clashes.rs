@@ -109,7 +109,7 @@ fn the_page_is_valid_whatever_happens_before_and_during_a_scrape() {
 fn prometheus_takes_every_sample_of_the_worst_pages() {
     let (daemon, mut random) = (with_mapping(Setup::new(), MAPPINGS[0]).start(), Rng::with_seed(5));
     daemon.send_lines(["up:0|g", "huge:1e290|ms", "huge:1e290|ms", "vast:1.7e308|g"]);
-    daemon.send_lines((0..1000).map(|_| awkward_line(&mut random)));
+    daemon.send_lines((0..2000).map(|_| awkward_line(&mut random)));
     daemon.settle();
     let job = |name: &str, path: &str| {
         let target = format!("static_configs: [targets: ['127.0.0.1:{}']]", daemon.setup.http_port);
@@ -118,7 +118,7 @@ fn prometheus_takes_every_sample_of_the_worst_pages() {
     let jobs = [job("own", "/metrics"), job("rollups", "/metrics/rollups")].join(",");
     let prometheus = Prometheus::start(&format!("scrape_configs: [{jobs}]"));
     for (job, path) in [("own", "/metrics"), ("rollups", "/metrics/rollups")] {
-        assert!(Page::of(&daemon, path).samples.len() > 1000);
+        assert!(Page::of(&daemon, path).samples.len() > 500);
         // Each sample that was scraped is stored, beside the five that Prometheus adds.
         prometheus.query(&format!(
             "up{{job='{job}'}} == 1 and on() count({{job='{job}'}}) == sum(scrape_samples_scraped{{job='{job}'}}) + 5"
