@@ -36,7 +36,7 @@ pub enum Error {
 #[derive(Clone, Debug, clap::Args)]
 pub struct Remote {
     /// The daemon's HTTP address; a token is taken from TALLYD_HTTP__TOKEN or the settings [default: http.listen in the settings]
-    #[arg(long, value_name = "URL", env = "TALLYD_URL", hide_env_values = true, global = true)]
+    #[arg(long, alias = "http", value_name = "URL", env = "TALLYD_URL", hide_env_values = true, global = true)]
     url: Option<String>,
     /// The daemon's settings file, for its address and token [default: /etc/tallyd/config.toml, if it is readable]
     #[arg(long, value_name = "FILE", env = "TALLYD_CONFIG", global = true)]
@@ -44,8 +44,16 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub fn settings(&self) -> Result<Settings, settings::Error> {
+        readable_settings(self.config.clone())
+    }
+
+    pub fn has_url(&self) -> bool {
+        self.url.is_some()
+    }
+
     pub fn client(&self) -> Result<Client, Error> {
-        let http = readable_settings(self.config.clone())?.http;
+        let http = self.settings()?.http;
         let url = self.url.clone().unwrap_or_else(|| reachable(http.listen.0).to_string());
         Client::new(&url, http.token.or(http.read_token))
     }
@@ -74,6 +82,7 @@ pub fn segment(name: &str) -> String {
 pub struct Client {
     agent: ureq::Agent,
     url: String,
+    host: String,
     token: Option<Secret>,
     timeout: Duration,
     idempotency_key: Option<String>,
@@ -88,18 +97,32 @@ impl Client {
             None => format!("http://{url}"),
         };
         let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http") && !url.contains('@'));
-        let host = uri.as_ref().and_then(Uri::host).ok_or(Error::BadUrl)?.trim_matches(['[', ']']);
-        let is_local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let host = uri.as_ref().and_then(Uri::host).ok_or(Error::BadUrl)?.to_owned();
         let config = ureq::Agent::config_builder()
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(&host)))
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT));
-        Ok(Client { agent: config.build().new_agent(), url, token, timeout: ANSWER_TIMEOUT, idempotency_key: None })
+        Ok(Client {
+            agent: config.build().new_agent(),
+            url,
+            host,
+            token,
+            timeout: ANSWER_TIMEOUT,
+            idempotency_key: None,
+        })
     }
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn is_local(&self) -> bool {
+        is_loopback(&self.host)
     }
 
     /// A client whose requests may each take this long, in place of a minute.
@@ -174,6 +197,11 @@ impl Client {
     fn silent(&self, cause: impl ToString) -> Error {
         Error::Unreachable { url: self.url.clone(), cause: cause.to_string().trim_start_matches("io: ").into() }
     }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 type Reply = Response<ureq::Body>;

@@ -1,7 +1,10 @@
-//! The flags that give settings.
+//! The flags that give settings, and serving with them.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
+use super::Outcome;
+use super::exporter_flags::ExporterFlags;
 use crate::settings::Sources;
 
 #[derive(Debug, clap::Args)]
@@ -36,20 +39,27 @@ pub struct Flags {
     /// A mapping file in statsd_exporter's format
     #[arg(long, value_name = "FILE")]
     mapping: Option<String>,
+    #[command(flatten)]
+    exporter: ExporterFlags,
+}
+
+pub fn run(flags: Flags) -> Outcome {
+    crate::daemon::run(&flags.sources())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// An empty value turns the listener off.
+pub fn add_listeners(sources: &mut Sources, flag: &str, key: &str, values: &[String]) {
+    if !values.is_empty() {
+        sources.flag(flag, key, values.iter().filter(|value| !value.is_empty()).cloned().collect::<Vec<_>>());
+    }
 }
 
 impl Flags {
     pub fn sources(self) -> Sources {
         let mut sources = Sources::new(self.config);
         for (key, values) in [("udp", self.udp), ("tcp", self.tcp), ("unixgram", self.unixgram), ("unix", self.unix)] {
-            // An empty value turns the listener off.
-            if !values.is_empty() {
-                sources.flag(
-                    &format!("--{key}"),
-                    key,
-                    values.into_iter().filter(|value| !value.is_empty()).collect::<Vec<_>>(),
-                );
-            }
+            add_listeners(&mut sources, &format!("--{key}"), key, &values);
         }
         for (flag, key, value) in [
             ("--http", "http.listen", self.http),
@@ -60,6 +70,7 @@ impl Flags {
         ] {
             value.into_iter().for_each(|value| sources.flag(flag, key, value));
         }
+        self.exporter.add_to(&mut sources);
         sources
     }
 }

@@ -1,0 +1,84 @@
+//! Draws a row of figures in block characters. An unknown figure is a gap, never a zero.
+
+use super::output::rounded;
+
+const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const ROWS: usize = 8;
+/// With the scale beside it, a chart fits in 80 columns.
+const COLUMNS: usize = 66;
+const SPARK_COLUMNS: usize = 31;
+
+/// Columns, each the highest of the figures that it stands for, and the range that they span with zero.
+struct Bars {
+    heights: Vec<Option<f64>>,
+    merged: usize,
+    low: f64,
+    high: f64,
+}
+
+impl Bars {
+    fn new(figures: &[Option<f64>], most: usize) -> Bars {
+        let merged = figures.len().div_ceil(most).max(1);
+        let highest = |run: &[Option<f64>]| run.iter().flatten().copied().reduce(f64::max);
+        let heights: Vec<_> = figures.chunks(merged).map(highest).collect();
+        let known = || heights.iter().flatten().copied();
+        Bars { low: known().fold(0.0, f64::min), high: known().fold(0.0, f64::max), heights, merged }
+    }
+
+    /// One of `rows` rows, counted from the bottom. Anything above the floor shows, however small.
+    fn row(&self, row: usize, rows: usize) -> impl Iterator<Item = char> {
+        self.heights.iter().map(move |height| match height {
+            Some(height) if *height > self.low => {
+                let eighths = ((height - self.low) / (self.high - self.low) * (rows * 8) as f64).round() as usize;
+                BLOCKS[eighths.max(1).saturating_sub(row * 8).min(8)]
+            }
+            Some(_) if row == 0 => '_',
+            _ => ' ',
+        })
+    }
+}
+
+/// A chart with its scale, and the times of its first and last figures.
+pub fn chart(figures: &[Option<f64>], first: &str, last: &str) -> String {
+    let bars = Bars::new(figures, COLUMNS);
+    let stretch = (COLUMNS / bars.heights.len().max(1)).min(6);
+    let (low, high, width) = (rounded(bars.low), rounded(bars.high), bars.heights.len() * stretch);
+    let margin = low.len().max(high.len());
+    let mut text = String::new();
+    for row in (0..ROWS).rev() {
+        let mark = [(0, &low), (ROWS - 1, &high)].into_iter().find(|mark| mark.0 == row);
+        let blocks: String = bars.row(row, ROWS).flat_map(|block| std::iter::repeat_n(block, stretch)).collect();
+        let (mark, tick) = mark.map_or(("", '│'), |mark| (mark.1, '┤'));
+        text += &format!("{mark:>margin$} {tick}{}\n", blocks.trim_end());
+    }
+    let room = width.saturating_sub(first.len() + 2);
+    text += &format!("{:margin$} └{}\n{:margin$}  {first}  {last:>room$}", "", "─".repeat(width), "");
+    if bars.merged > 1 {
+        text += &format!("\n{:margin$}  Each column is the highest of {} points.", "", bars.merged);
+    }
+    text
+}
+
+/// A chart one line high.
+pub fn sparkline(figures: &[Option<f64>]) -> String {
+    Bars::new(figures, SPARK_COLUMNS).row(0, 1).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_zero_and_tiny_all_look_different() {
+        assert_eq!(sparkline(&[None, Some(0.0), Some(1.0), Some(500.0), Some(1000.0)]), " _▁▄█");
+        assert_eq!(sparkline(&[Some(-4.0), Some(0.0), Some(4.0)]), "_▄█");
+    }
+
+    #[test]
+    fn a_long_range_keeps_its_peak() {
+        let figures: Vec<_> = (0..1000).map(|place| Some(if place == 617 { 9.0 } else { 0.0 })).collect();
+        let drawn = chart(&figures, "then", "now");
+        assert!(drawn.starts_with("9 ┤") && drawn.matches('█').count() == ROWS, "{drawn}");
+        assert!(drawn.lines().all(|line| line.chars().count() <= 80), "{drawn}");
+    }
+}

@@ -1,0 +1,44 @@
+//! `tallyd check`: reads the settings and the mapping as a start would, and touches no socket or store.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{note, print_json, say};
+use super::{Outcome, serve};
+
+/// Check the settings and the mapping file, without starting
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub settings: serve::Flags,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let sources = args.settings.sources();
+    let loaded = crate::daemon::load(&sources);
+    if let (Err(error), true) = (&loaded, args.json) {
+        // The failure matters more than a closed pipe.
+        print_json(&json!({"valid": false, "error": error.to_string()})).ok();
+    }
+    let (settings, mapping) = loaded?;
+    let file = sources.file().map(|file| file.display().to_string());
+    let (store, rules) = (settings.store.to_string(), mapping.rule_count());
+    if args.json {
+        let warnings = mapping.warnings();
+        print_json(
+            &json!({"valid": true, "file": file, "store": store, "mapping_rules": rules, "warnings": warnings}),
+        )?;
+    } else {
+        mapping.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let file = file.as_deref().unwrap_or("no file");
+        say(format_args!("The settings are valid ({file}). Store: {store}. HTTP: {}.", settings.http.listen))?;
+        if let Some(path) = &settings.mapping {
+            say(format_args!("The mapping is valid ({}). Rules: {rules}.", path.display()))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,150 @@
+//! Writes for a terminal. Users' text cannot steer it, and a closed pipe is an error, not a panic.
+
+use std::error::Error;
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+type Written = Result<(), Box<dyn Error>>;
+
+/// Nothing reads standard output any more.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct Closed;
+
+/// Escapes control characters, and those that reverse the direction of text.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+fn printable_lines(text: impl Display) -> String {
+    text.to_string().split('\n').map(|line| printable(line) + "\n").collect()
+}
+
+/// The outcome of a write to standard output.
+pub fn written(outcome: io::Result<()>) -> Written {
+    outcome.map_err(|error| if error.kind() == io::ErrorKind::BrokenPipe { Closed.into() } else { error.into() })
+}
+
+/// Lines on standard output.
+pub fn say(text: impl Display) -> Written {
+    written(io::stdout().write_all(printable_lines(text).as_bytes()))
+}
+
+/// Lines on standard error.
+pub fn note(text: impl Display) {
+    io::stderr().write_all(printable_lines(text).as_bytes()).ok();
+}
+
+/// One line of JSON on standard output.
+pub fn print_json(value: &Value) -> Written {
+    written(io::stdout().write_all(format!("{value}\n").as_bytes()))
+}
+
+/// The items of a JSON array; none if it is anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A JSON value as a table shows it: whole numbers exactly, others to six digits, and `-` for the unknown.
+pub fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) if number.is_f64() => rounded(number.as_f64().unwrap_or_default()),
+        Value::Array(values) => values.iter().map(cell).collect::<Vec<_>>().join(", "),
+        Value::Object(tags) => {
+            tags.iter().map(|(key, value)| format!("{key}:{}", cell(value))).collect::<Vec<_>>().join(",")
+        }
+        other => other.to_string(),
+    }
+}
+
+pub fn rounded(number: f64) -> String {
+    match number.abs() {
+        size if size >= 1e21 || size > 0.0 && size < 1e-6 => format!("{number:.5e}"),
+        size if size >= 1e5 => format!("{number:.0}"),
+        _ => format!("{number:.5e}").parse().unwrap_or(number).to_string(),
+    }
+}
+
+/// Columns as wide as their text. One that holds only figures is set to the right.
+#[derive(Default)]
+pub struct Table {
+    has_header: bool,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(header: impl IntoIterator<Item = impl AsRef<str>>) -> Table {
+        Table { has_header: true, rows: vec![header.into_iter().map(|name| name.as_ref().to_uppercase()).collect()] }
+    }
+
+    /// A column for each of these fields of the objects in a JSON array.
+    pub fn of(objects: &Value, fields: &[&str]) -> Table {
+        let mut table = Table::new(fields);
+        items(objects).iter().for_each(|object| table.row(fields.iter().map(|field| cell(&object[field]))));
+        table
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
+    }
+
+    /// A column's width, and whether it is set to the right.
+    fn layout(&self, place: usize) -> (usize, bool) {
+        let cells = || self.rows.iter().map(|row| row.get(place).map_or("", String::as_str));
+        let is_figure = |cell: &str| matches!(cell, "" | "-") || cell.split(' ').next().is_some_and(is_number);
+        let is_right =
+            self.has_header && cells().skip(1).all(is_figure) && cells().skip(1).any(|cell| !cell.is_empty());
+        (cells().map(|cell| cell.chars().count()).max().unwrap_or_default(), is_right)
+    }
+}
+
+fn is_number(text: &str) -> bool {
+    text.parse().is_ok_and(f64::is_finite)
+}
+
+impl Display for Table {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or_default();
+        let layouts: Vec<_> = (0..columns).map(|place| self.layout(place)).collect();
+        let set = |(cell, (width, is_right)): (&String, &(usize, bool))| {
+            // A width in a format string may not pass 65,535, and a long tag can.
+            let padding = " ".repeat(width - cell.chars().count());
+            if *is_right { padding + cell } else { format!("{cell}{padding}") }
+        };
+        let line =
+            |row: &Vec<String>| row.iter().zip(&layouts).map(set).collect::<Vec<_>>().join("  ").trim_end().into();
+        out.write_str(&self.rows.iter().map(line).collect::<Vec<String>>().join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_figures_and_keeps_text_inert() {
+        let rows =
+            json!([{"name": "a\u{1b}[2J\n", "n": i64::MAX}, {"name": "é\u{202e}", "n": 0.123456789}, {"name": "c"}]);
+        let wanted = [
+            "NAME                            N",
+            "a\\u{1b}[2J\\n  9223372036854775807",
+            "é\\u{202e}                0.123457",
+            "c                               -",
+        ];
+        assert_eq!(Table::of(&rows, &["name", "n"]).to_string(), wanted.join("\n"));
+    }
+}

@@ -1,0 +1,77 @@
+//! SIGHUP reloads the mapping and tag rules, if they are valid. SIGTERM and SIGINT end the wait.
+
+use std::sync::Arc;
+
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{error, info, warn};
+
+use super::systemd;
+use crate::aggregate::Aggregator;
+use crate::clock;
+use crate::mapping::Mapping;
+use crate::settings::Sources;
+use crate::telemetry::{described_counter, described_gauge};
+
+pub(super) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hangup: Signal,
+}
+
+impl Signals {
+    /// From here on, a signal waits for [`Signals::serve`].
+    pub fn new() -> std::io::Result<Signals> {
+        // With a handler, a write past the file size limit fails like one to a full disk.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Reloads when asked, and returns when told to stop.
+    pub async fn serve(mut self, sources: &Sources, aggregator: &Arc<Aggregator>) {
+        let reloads =
+            described_counter("tallyd_reloads_total", "Reloads of the mapping and tag rules that took effect.");
+        let failures = described_counter(
+            "tallyd_reload_failures_total",
+            "Reloads that were refused, and left the old rules in force.",
+        );
+        let refused = described_gauge("tallyd_reload_refused", "Reloads refused since the last one that took effect.");
+        loop {
+            tokio::select! {
+                _ = self.terminate.recv() => return,
+                _ = self.interrupt.recv() => return,
+                _ = self.hangup.recv() => {}
+            }
+            systemd::notify_reloading();
+            let (sources, aggregator) = (sources.clone(), aggregator.clone());
+            if let Ok(Err(cause)) = tokio::task::spawn_blocking(move || reload(&sources, &aggregator)).await {
+                error!("the reload is refused, and the old rules stay in force: {cause}");
+                refused.increment(1);
+                failures.increment(1);
+            } else {
+                info!("the mapping and tag rules are reloaded; other settings need a restart");
+                refused.set(0);
+                reloads.increment(1);
+            }
+            systemd::notify(&[NotifyState::Ready]);
+        }
+    }
+}
+
+fn reload(sources: &Sources, aggregator: &Aggregator) -> Result<(), super::Error> {
+    let (_, mapping) = super::load(sources)?;
+    announce_rules(&mapping);
+    aggregator.reload(mapping, clock::now());
+    Ok(())
+}
+
+/// For rules that are about to take effect.
+pub(super) fn announce_rules(mapping: &Mapping) {
+    mapping.warnings().iter().for_each(|warning| warn!("{warning}"));
+    described_gauge("tallyd_mapping_rules", "The rules of the mapping file that are in force.")
+        .set(mapping.rule_count() as f64);
+}

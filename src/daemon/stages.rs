@@ -1,0 +1,117 @@
+//! Starts the stages, and stops them in the order of the flow. What can refuse a start comes first.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tracing::{info, warn};
+
+use super::{DataDir, Error};
+use crate::aggregate::Aggregator;
+use crate::atomic::Atomics;
+use crate::flush::Flusher;
+use crate::http::App;
+use crate::listen::{self, Bound, Listeners, Watch};
+use crate::mapping::Mapping;
+use crate::sessions::Sessions;
+use crate::settings::{Address, Settings, Size, StoreUrl};
+use crate::spool::{self, Spool};
+use crate::store;
+
+/// The stages that have threads of their own.
+pub(super) struct Stages {
+    listeners: Listeners,
+    flusher: Flusher,
+}
+
+/// The daemon once it receives statsd, before it serves HTTP.
+pub(super) struct Started {
+    pub stages: Stages,
+    pub app: App,
+    pub http_socket: TcpListener,
+    pub data_dir: DataDir,
+}
+
+pub(super) fn start(
+    settings: Settings,
+    mapping: Mapping,
+    inherited: Vec<Bound>,
+    runtime: &Handle,
+) -> Result<Started, Error> {
+    let settings = Arc::new(settings);
+    warn_of_shadowed(&settings, &inherited);
+    let sockets = listen::bind(&settings, inherited)?;
+    let http_socket = listen::bind_tcp(settings.http.listen)?;
+    let data_dir = DataDir::lock(&settings.data_dir()?)?;
+    let store = store::open(&settings.store, &settings, runtime)?;
+    let atomics = Arc::new(Atomics::new(&settings, store.clone(), runtime)?);
+    let sessions = Arc::new(Sessions::new(&settings, store.clone()));
+    let spool = open_spool(&settings, &data_dir)?;
+    let listening = announce(&settings, &sockets, http_socket.local_addr()?, &data_dir);
+
+    let aggregator = Arc::new(Aggregator::new(settings.clone(), mapping));
+    let watch = Arc::new(Watch::new(&settings.sessions.prefix));
+    let listeners = Listeners::start(sockets, &settings, &aggregator, &watch)?;
+    // A store that is away can be waited for. One that can never work stops the start.
+    if let Err(error @ store::Error::Unusable(_)) = store.check() {
+        listeners.stop();
+        return Err(error.into());
+    }
+    let flusher =
+        Flusher::start(&settings, aggregator.clone(), spool, store.clone(), sessions.clone(), runtime.clone())?;
+    let (meter, progress) = (listeners.meter(), flusher.progress());
+    let app = App { settings, aggregator, store, watch, meter, progress, listening, sessions, atomics };
+    Ok(Started { stages: Stages { listeners, flusher }, app, http_socket, data_dir })
+}
+
+impl Stages {
+    /// Folds what the sockets hold, seals it, and gives the store a little time to take it.
+    pub fn stop(self) {
+        self.listeners.stop();
+        if !self.flusher.stop() {
+            warn!("some batches have not reached the store; they stay in the spool, and are sent at the next start");
+        }
+    }
+}
+
+fn open_spool(settings: &Settings, data_dir: &DataDir) -> Result<Spool, spool::Error> {
+    // The embedded store never loses what it has acknowledged.
+    let window = if let StoreUrl::Redis(_) = settings.store { settings.redis.replay_window.micros() } else { 0 };
+    let destination = format!("{} {}", settings.store, settings.redis.prefix.0);
+    Spool::open(data_dir.path(), &destination, settings.limits.spool.0, window, settings.retention.retention())
+}
+
+/// A socket unit that holds a port on loopback overrules a setting that opens it to the network.
+fn warn_of_shadowed(settings: &Settings, inherited: &[Bound]) {
+    let held: Vec<_> = inherited.iter().filter_map(|bound| bound.socket.local_addr().ok()?.as_socket()).collect();
+    for Address(wanted) in settings.udp.iter().chain(settings.tcp.iter()).filter(|wanted| !wanted.0.ip().is_loopback())
+    {
+        let mut of_port = held.iter().filter(|held| held.port() == wanted.port()).peekable();
+        if of_port.peek().is_some() && of_port.all(|held| held.ip().is_loopback()) {
+            warn!(
+                "the settings name {wanted}, but the socket unit holds that port on loopback only; edit tallyd.socket"
+            );
+        }
+    }
+}
+
+/// Says where it listens and stores, and gives the former.
+fn announce(settings: &Settings, sockets: &[Bound], http: SocketAddr, data_dir: &DataDir) -> Vec<String> {
+    info!("tallyd {}", env!("CARGO_PKG_VERSION"));
+    let mut listening: Vec<String> = Vec::new();
+    for socket in sockets {
+        if listening.last() == Some(&socket.to_string()) {
+            continue;
+        }
+        let buffer = socket.granted().map(|granted| {
+            let is_capped = granted < settings.ingest.receive_buffer.bytes();
+            let cause = if is_capped { ", all that net.core.rmem_max allows" } else { "" };
+            format!(" (receive buffer {}{cause})", Size(granted as u64))
+        });
+        info!("statsd on {socket}{}", buffer.unwrap_or_default());
+        listening.push(socket.to_string());
+    }
+    info!("HTTP on http://{http}");
+    info!("store {}, data in {}", settings.store, data_dir.path().display());
+    listening
+}
