@@ -51,8 +51,9 @@ async fn rollups(State(api): Shared, params: Params) -> Result<Response, ApiErro
     }
     let filter = selector(&params, "*")?;
     let by = params.all("by").next().map(|_| params.all("by").flat_map(|by| by.split(',')).map(String::from).collect());
+    let pools = api.app.sessions.counts().await?;
     let page = api.read(move |api| read(api, &names, filter, by)).await?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish()).into_response())
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page.finish(&pools)).into_response())
 }
 
 fn read(api: &Api, names: &[Pattern], filter: Selector, by: Option<Vec<String>>) -> Result<Page, ApiError> {

@@ -55,7 +55,13 @@ impl Page {
         }
     }
 
-    pub fn finish(self) -> String {
+    /// `pools` has each pool's count of active sessions.
+    pub fn finish(mut self, pools: &[(String, u64)]) -> String {
+        let family = "tallyd_rollup_sessions";
+        push_header(&mut self.head, family, "gauge", "A pool's active sessions.");
+        for (pool, active) in pools {
+            push_sample(&mut self.head, [family, ""], [&text::label("pool", pool), ""], *active as f64);
+        }
         self.families.into_iter().fold(self.head, |page, family| page + &family)
     }
 }

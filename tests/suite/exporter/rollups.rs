@@ -59,13 +59,16 @@ fn each_type_has_its_current_and_previous_buckets(backend: &Backend) {
 #[test]
 fn every_daemon_gives_the_same_page_of_the_whole_fleet() {
     let backend = Backend::redis();
-    let daemons = [backend.setup().start(), backend.setup().start()];
+    // The reconciler would record a gauge between the two scrapes.
+    let daemons = [(); 2].map(|()| backend.setup().set("sessions.reconcile_interval", "1h").start());
     for (daemon, host) in daemons.iter().zip(["a", "b"]) {
         daemon.send_lines([format!("hits:2|c|#host:{host}"), format!("users:{host}|s"), "total:3|c".into()]);
+        assert_eq!(daemon.request("POST", "/v1/sessions/w%22b", "{}").status / 100, 2);
         daemon.settle();
     }
     let [first, second] = within_a_minute(|_, _| daemons.each_ref().map(|daemon| daemon.get("/metrics/rollups").text));
     assert_eq!(first, second);
+    assert_eq!(Page::parse(&first).samples["tallyd_rollup_sessions{pool=w\\\"b}"], 2.0);
     assert_eq!(gains(&daemons[0], "name=hits&name=total&by="), ["name=hits 4", "name=total 6"]);
     drop(backend);
     assert_eq!(daemons[0].get("/metrics/rollups").status, 503, "an outage is not an empty page");
