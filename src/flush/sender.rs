@@ -32,6 +32,7 @@ pub(super) struct Sender {
     risks: Option<Vec<Risk>>,
     /// The store has lost something, so batches that it once acknowledged are sent in full.
     replaying: bool,
+    has_applied: bool,
     up: Gauge,
     last_success: Gauge,
     errors: Counter,
@@ -64,6 +65,7 @@ impl Sender {
             checked: None,
             risks: None,
             replaying: false,
+            has_applied: false,
             up: described_gauge("tallyd_store_up", "1 while the store answers and takes batches."),
             last_success: described_gauge(
                 "tallyd_store_last_write_seconds",
@@ -170,9 +172,13 @@ impl Sender {
             }
         }
         let mut applied = self.store.apply(&batch, clock::now())?;
+        let follows_expired = !std::mem::replace(&mut self.has_applied, true) && batch.header.first > 1;
         // The loss happened while no daemon was running to see it.
         if stored && applied.written > 0 && !self.replaying {
             self.begin_replay();
+            if follows_expired {
+                warn!("the store lacked even the oldest batch in the spool, so it may have lost older ones for good");
+            }
         }
         let is_split = applied.overlapped > 0 && self.shared.spool.lock().split(&batch);
         if is_split {

@@ -28,7 +28,8 @@ pub(super) struct Connector {
 }
 
 fn login(user: Option<&String>, password: Option<&Secret>) -> RedisConnectionInfo {
-    let login = RedisConnectionInfo::default();
+    // Naming the library would cost a round trip, and a command that an ACL user is refused.
+    let login = RedisConnectionInfo::default().set_skip_set_lib_name();
     let login = user.into_iter().fold(login, RedisConnectionInfo::set_username);
     password.map(Secret::expose).into_iter().fold(login, RedisConnectionInfo::set_password)
 }

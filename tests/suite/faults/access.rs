@@ -7,10 +7,11 @@ use tempfile::TempDir;
 use super::inject;
 use super::redis::await_log;
 use super::rig::Rig;
-use crate::harness::{Redis, Setup, free_port};
+use crate::harness::{Redis, Setup, await_eq, free_port};
 
 /// The rule that the manual gives.
-const ACL_RULE: &str = "~* +@all";
+const ACL_RULE: &str = "~metrics:* ~sessions:* +@string +@hash +@sortedset +del +unlink +exists +type \
+    +expire +pexpire +persist +ttl +pttl +scan +time +ping +info +select +evalsha +script|load +asking +cluster|slots";
 
 /// An authority, and a certificate from it for 127.0.0.1, good for a server and for a client.
 struct Certificates(TempDir);
@@ -81,9 +82,28 @@ fn an_acl_user_needs_only_the_rule_in_the_manual() {
     };
     let login = |password| Setup::new().store(&format!("redis://tallyd:{password}@127.0.0.1:{}", redis.port));
     set_user(&format!("on >hunter2 {ACL_RULE}"));
-    let rig = Rig::start(login("hunter2"), 3);
+    let rig = Rig::start(login("hunter2").set("sessions.reconcile_interval", "1s"), 3);
     inject::flush_scripts(&rig, &redis);
     rig.send_rounds(300);
+    for (method, path, body) in [
+        ("POST", "/v1/sessions/web", r#"{"user": "ada"}"#),
+        ("PUT", "/v1/sessions/web/one", ""),
+        ("GET", "/v1/sessions/web/one", ""),
+        ("DELETE", "/v1/sessions/web/one", ""),
+        ("GET", "/v1/sessions", ""),
+        ("POST", "/v1/counters/stock/incr", r#"{"by": 1, "field": "red", "ttl": "1m"}"#),
+        ("PUT", "/v1/counters/stock", r#"{"value": 1, "field": "blue"}"#),
+        ("GET", "/v1/counters/stock", ""),
+        ("DELETE", "/v1/counters/stock", ""),
+        ("POST", "/v1/limits/api", r#"{"limit": 5, "window": "1m", "algorithm": "sliding"}"#),
+        ("POST", "/v1/ids/order", "{}"),
+        ("POST", "/v1/locks/job", r#"{"owner": "ada", "ttl": "1m"}"#),
+        ("GET", "/metrics/rollups", ""),
+    ] {
+        let reply = rig.daemon.request(method, path, body);
+        assert!(reply.status < 300, "{method} {path}: {reply:?}");
+    }
+    await_eq(|| rig.daemon.total("sessions.web.active", "day")["last"].as_f64(), Some(1.0));
     rig.verify();
     assert_eq!(redis.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 

@@ -169,6 +169,17 @@ fn a_loss_from_before_the_replay_window_is_counted() {
 }
 
 #[test]
+fn a_loss_that_no_daemon_saw_and_the_spool_cannot_cover_is_logged() {
+    let mut redis = Redis::start(&[]);
+    let mut rig = loaded(&redis.url(), 11);
+    rig.daemon.stop();
+    std::fs::remove_file(&super::spool::files(&rig.daemon.setup.data_dir())[0]).unwrap();
+    redis.restart();
+    rig.restart();
+    await_log(&rig.daemon, "may have lost older ones");
+}
+
+#[test]
 fn an_evicted_marker_makes_nothing_count_twice() {
     let redis = Redis::start(&EVICTING);
     let mut rig = Rig::start(Setup::new().store(&redis.url()).set("redis.timeout", "30s"), 10);
