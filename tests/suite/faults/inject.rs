@@ -83,7 +83,7 @@ pub fn limit_files(rig: &Rig, bytes: Option<u64>) {
 }
 
 /// Lets a primary acknowledge writes that its replica lacks, by giving the replica a wrong password.
-fn leave_behind(rig: &Rig, replica: &Redis) {
+pub fn leave_behind(rig: &Rig, replica: &Redis) {
     await_link(replica);
     replica.run::<()>(&["CONFIG", "SET", "masterauth", "wrong"]);
     replica.run::<()>(&["CLIENT", "KILL", "TYPE", "master"]);

@@ -98,6 +98,43 @@ fn a_sentinel_failover_is_followed_and_replayed() {
 }
 
 #[test]
+fn a_failover_whose_old_primary_still_takes_writes_is_followed() {
+    let sentinel = Sentinel::start();
+    let rig = loaded(&sentinel.url(), 12);
+    inject::leave_behind(&rig, &sentinel.nodes[1]);
+    rig.await_rise(REPLAYS, || sentinel.switch_over());
+    rig.verify();
+}
+
+#[test]
+fn a_large_batch_goes_on_from_the_part_where_it_stopped() {
+    const SERIES: usize = 3000;
+    let mut redis = Redis::start(&[]);
+    // One flush, at the stop, so that all are in one batch.
+    let setup = Setup::new().store(&redis.url()).set("flush_interval", "1m");
+    let mut daemon = setup.start();
+    let used: u64 = redis.run::<redis::InfoDict>(&["INFO", "memory"]).get("used_memory").unwrap();
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", &(used + 1_000_000).to_string()]);
+    daemon.send_lines((0..SERIES).map(|number| format!("wide.{number}:7|c")));
+    daemon.stop();
+    let days = |redis: &Redis| redis.run::<Vec<String>>(&["KEYS", "metrics:wide.*:day:*"]);
+    assert!((1..SERIES).contains(&days(&redis).len()), "{} were applied", days(&redis).len());
+    redis.run::<()>(&["SAVE"]);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+
+    let daemon = setup.start();
+    // First by a retry, and then by a replay.
+    for _ in 0..2 {
+        await_eq(|| days(&redis).len(), SERIES);
+        let keys = days(&redis);
+        let get: Vec<&str> = ["MGET"].into_iter().chain(keys.iter().map(String::as_str)).collect();
+        assert_eq!(redis.run::<Vec<u64>>(&get), [7; SERIES]);
+        await_eq(|| daemon.metric("tallyd_spool_batches"), 0.0);
+        redis.restart();
+    }
+}
+
+#[test]
 fn it_starts_listens_and_serves_metrics_while_redis_is_down() {
     let mut redis = Redis::start(&[]);
     redis.process.kill();

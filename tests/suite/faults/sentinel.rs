@@ -44,12 +44,12 @@ impl Sentinel {
 
     /// The place in `nodes` of the primary, once all sentinels name the same one.
     pub fn primary(&self) -> usize {
-        let named_by = |port: u16| {
-            let mut connection = redis::Client::open(("127.0.0.1", port))?.get_connection()?;
-            redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg("main").query::<(String, u16)>(&mut connection)
-        };
         eventually(|| {
-            let named: Vec<u16> = self.watchers.iter().map(|(port, _)| named_by(*port).unwrap().1).collect();
+            let named: Vec<u16> = self
+                .watchers
+                .iter()
+                .map(|(port, _)| ask::<(String, u16)>(*port, "GET-MASTER-ADDR-BY-NAME").unwrap().1)
+                .collect();
             let place = self.nodes.iter().position(|node| named.iter().all(|port| *port == node.port));
             place.ok_or(format!("the sentinels name {named:?}"))
         })
@@ -61,6 +61,17 @@ impl Sentinel {
         self.nodes[old].process.kill();
         await_eq(|| self.primary(), 1 - old);
     }
+
+    /// Promotes the replica while the primary still takes writes.
+    pub fn switch_over(&self) {
+        let old = self.primary();
+        eventually(|| ask::<()>(self.watchers[0].0, "FAILOVER").map_err(|error| error.to_string()));
+        await_eq(|| self.primary(), 1 - old);
+    }
+}
+
+fn ask<T: redis::FromRedisValue>(port: u16, command: &str) -> redis::RedisResult<T> {
+    redis::cmd("SENTINEL").arg(command).arg("main").query(&mut redis::Client::open(("127.0.0.1", port))?)
 }
 
 /// Waits until a replica has caught up with its primary.

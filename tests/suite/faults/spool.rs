@@ -136,6 +136,19 @@ fn a_crash_between_a_merge_and_the_removal_of_its_parts_leaves_one_batch() {
 }
 
 #[test]
+fn a_disk_without_room_gets_it_from_the_oldest_stored_batch() {
+    let dir = TempDir::new().unwrap();
+    let mut spool = open(dir.path(), 1 << 20);
+    (1..=2).for_each(|number| spool.push(batch(20, 1, number, NOON)));
+    drain(&mut spool, NOON);
+    // The first try meets ENOSPC, and removes the link.
+    std::os::unix::fs::symlink("/dev/full", dir.path().join("spool/partial")).unwrap();
+    spool.push(batch(1, 1, 3, NOON));
+    drop(spool);
+    assert_eq!(drain(&mut open(dir.path(), 1 << 20), NOON), [(2, 2), (3, 3)]);
+}
+
+#[test]
 fn stored_batches_give_way_before_unsent_ones() {
     let dir = TempDir::new().unwrap();
     let mut spool = open(dir.path(), batch(20, 1, 1, NOON).bytes.len() as u64 * 3 / 2);
