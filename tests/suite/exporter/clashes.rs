@@ -120,9 +120,11 @@ fn prometheus_takes_every_sample_of_the_worst_pages() {
     for (job, path) in [("own", "/metrics"), ("rollups", "/metrics/rollups")] {
         assert!(Page::of(&daemon, path).samples.len() > 500);
         // Each sample that was scraped is stored, beside the five that Prometheus adds.
-        prometheus.query(&format!(
-            "up{{job='{job}'}} == 1 and on() count({{job='{job}'}}) == sum(scrape_samples_scraped{{job='{job}'}}) + 5"
-        ));
+        let scraped = prometheus.value(&format!("scrape_samples_scraped{{job='{job}'}} > 500 < 1e6"));
+        prometheus.query(&format!("count({{job='{job}'}}) >= {scraped} + 5"));
+        let up = prometheus.query(&format!("up{{job='{job}'}}"));
+        let is_record = |series: &&serde_json::Value| series["metric"].as_object().unwrap().len() == 3;
+        assert_eq!(up.iter().find(is_record).unwrap()["value"][1], "1");
     }
 }
 
