@@ -113,9 +113,9 @@ byId("theme", HTMLElement).onclick = switchTheme;
 byId("help", HTMLElement).onclick = showKeys;
 prefersDark.onchange = draw;
 for (const type of ["keydown", "pointerdown"]) addEventListener(type, () => (lastUsed = performance.now()));
-main.onpointermove = ({ target }) => {
+main.addEventListener("pointermove", ({ target }) => {
   if (target instanceof Element && target.closest("tallyd-chart")) lastUsed = performance.now();
-};
+});
 addEventListener("keydown", press);
 addEventListener("click", followLink);
 addEventListener("popstate", navigate);

@@ -50,7 +50,18 @@ export async function hourly(signal) {
 /** @param {string} date @param {string} today */
 function dateRow(date, today) {
   const input = el("input", { type: "date", value: date, min: "1970-01-02", ariaLabel: "Date" });
-  input.onchange = () => input.value && input.validity.valid && go(address({ date: input.value }));
+  const apply = () =>
+    input.value &&
+    input.value !== (param("date") || today) &&
+    input.validity.valid &&
+    go(address({ date: input.value }));
+  // Each typed digit changes the date, so typing waits for Enter, or for the focus to leave.
+  input.addEventListener("keydown", ({ key }) => {
+    if (/^\d$/.test(key)) input.onchange = null;
+    if (key === "Enter") apply();
+  });
+  input.onblur = () => input.onchange ?? apply();
+  input.onchange = apply;
   const steps = choices("Day", [
     ["‹ Earlier", { date: shift(date, -1) }, false],
     ["Today", { date: null }, date === today],
