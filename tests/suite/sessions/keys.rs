@@ -1,0 +1,85 @@
+//! What lies in the stores, and what happens when someone else changes it.
+
+use tallyd::clock;
+use tallyd::store::sessions::{EVENTS_PER_STEP, Event, Recorded, Terms};
+
+use super::{MINUTE, Pool, TERMS, active, beat, brisk, end, keys, run};
+use crate::harness::Backend;
+
+crate::on_backends!([redis, cluster][every_key_expires_and_a_count_is_rebuilt]);
+
+fn every_key_expires_and_a_count_is_rebuilt(backend: &Backend) {
+    let (opened, now) = (backend.open(|_| {}), clock::now());
+    let pool = Pool::new(&opened, "web");
+    let start = Event { user: Some("ann".into()), ..beat("a", now, 5000 * MINUTE) };
+    pool.record(&[start, beat("b", now, MINUTE), beat("c", now, 9 * MINUTE), end("d", now)], now);
+    assert_eq!(run::<u64>(backend, &["GET", "sessions:{web}:count"]), 3);
+    assert_eq!(run::<f64>(backend, &["ZSCORE", "sessions:{web}:active", "b"]), (now + MINUTE) as f64);
+
+    let later = now + 2 * MINUTE;
+    assert_eq!(pool.prune(later).drift, 0, "expiry is no drift");
+    let count = "sessions:{web}:count";
+    for (damage, drift) in [(&["SET", count, "99"][..], 97), (&["DEL", count], 2), (&["SET", count, "many"], 2)] {
+        run::<()>(backend, damage);
+        assert_eq!(pool.prune(later).drift, drift);
+        assert_eq!(run::<u64>(backend, &["GET", count]), 2);
+    }
+    assert_eq!(keys(backend, "sessions:*").len(), 7);
+    for key in keys(backend, "sessions:*") {
+        assert!(run::<i64>(backend, &["TTL", &key]) > 5000 * 60, "{key} must outlive the longest session");
+    }
+    for key in keys(backend, "*:reconciler:*") {
+        assert!(run::<i64>(backend, &["TTL", &key]) > 0, "{key}");
+    }
+    assert!(pool.prune(now + 5001 * MINUTE).empty);
+    assert_eq!(keys(backend, "sessions:*"), ["sessions:pools"]);
+}
+
+#[test]
+fn a_key_of_another_type_spoils_only_its_pool() {
+    let backend = Backend::redis();
+    run::<()>(&backend, &["SET", "sessions:{taken}:active", "mine"]);
+    let daemon = brisk(&backend).start();
+    daemon.send("sessions.taken:a|s\nsessions.web:a|s");
+    daemon.settle();
+    assert_eq!((active(&daemon, "web"), active(&daemon, "taken")), (1, 0));
+    assert_eq!(daemon.get("/v1/sessions").json()["active"], 1);
+    assert_eq!(daemon.request("POST", "/v1/sessions/taken", "").json()["error"]["code"], "wrong_type");
+    assert_eq!(daemon.metric("tallyd_session_events_rejected_total{reason=\"wrong_type\"}"), 2.0);
+    assert_eq!(keys(&backend, "sessions:{taken}:*"), ["sessions:{taken}:active"]);
+    assert_eq!(run::<String>(&backend, &["GET", "sessions:{taken}:active"]), "mine");
+}
+
+#[test]
+fn sqlite_tallies_that_were_changed_by_hand_are_rebuilt() {
+    let (opened, now) = (Backend::embedded().open(|_| {}), clock::now());
+    let pool = Pool::new(&opened, "web");
+    pool.record(&["a", "b", "c"].map(|id| beat(id, now, MINUTE)), now);
+    assert_eq!(pool.prune(now).drift, 0);
+    let other = rusqlite::Connection::open(opened.dir.path().join("state.db")).unwrap();
+    for (damage, active, drift) in [
+        ("DELETE FROM session_counts", 3, 3),
+        ("UPDATE session_counts SET count = 10", 3, 7),
+        ("DELETE FROM sessions WHERE id = 'a'", 2, 1),
+    ] {
+        other.execute(damage, []).unwrap();
+        let pruned = pool.prune(now);
+        assert_eq!((pruned.active, pruned.drift, pool.count(now)), (active, drift, active));
+    }
+    assert!(pool.prune(now + 60 * MINUTE).empty);
+    let rows = "SELECT (SELECT count(*) FROM sessions) + (SELECT count(*) FROM session_counts)";
+    assert_eq!(other.query_row(rows, [], |row| row.get::<_, i64>(0)).unwrap(), 0);
+}
+
+#[test]
+fn ends_of_unknown_ids_cannot_fill_the_store() {
+    for backend in [Backend::embedded(), Backend::redis()] {
+        let (opened, now) = (backend.open(|_| {}), clock::now());
+        let pool = Pool { opened: &opened, name: "web", terms: Terms { most_live: 1, ..TERMS } };
+        let ends: Vec<Event> = (0..pool.terms.most_remembered()).map(|id| end(&format!("{id:06}"), now)).collect();
+        for ends in ends.chunks(EVENTS_PER_STEP) {
+            assert_eq!(pool.record(ends, now), Recorded::Taken { refused: 0, expires: None });
+        }
+        assert_eq!(pool.record(&[end("more", now)], now), Recorded::Taken { refused: 1, expires: None });
+    }
+}
