@@ -58,7 +58,7 @@ impl Cell {
 
     /// The memory to allow for it.
     pub fn bytes(&self) -> usize {
-        size_of::<Cell>() + 24 + [0, 2 * size_of::<Gauge>(), SKETCH_ROOM, SKETCH_ROOM][self.value.kind() as usize]
+        size_of::<Cell>() + 12 + [0, 2 * size_of::<Gauge>(), SKETCH_ROOM, SKETCH_ROOM][self.value.kind() as usize]
     }
 
     #[inline(always)]

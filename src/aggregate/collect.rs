@@ -98,7 +98,9 @@ impl Pass<'_> {
     }
 
     fn empty(&mut self, shared: &Shared, shard: &Mutex<Shard>) {
-        let dirty = std::mem::take(&mut shard.lock().dirty);
+        let mut dirty = std::mem::take(&mut shard.lock().dirty);
+        // Cells, series and totals were all made in the same order, so this reads memory front to back.
+        dirty.sort_unstable();
         for ids in dirty.chunks(CELLS_PER_TURN) {
             let mut shard = shard.lock();
             let mut catalog = shared.catalog.lock();

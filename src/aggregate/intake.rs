@@ -16,6 +16,8 @@ use crate::telemetry::{Limit, described_counter};
 
 /// A shard asks for an early flush once passing state takes this share of `limits.memory`.
 const CROWDED_SHARE: usize = 32;
+/// Lines that are looked up together.
+const GROUP: usize = 64;
 
 pub(super) struct Meters {
     lines: metrics::Counter,
@@ -73,13 +75,45 @@ pub struct Burst<'a> {
 
 impl Burst<'_> {
     /// Takes a datagram, or whole lines of a stream. `seen` is shown each line and what became of it.
-    #[inline]
     pub fn feed(&mut self, bytes: &[u8], mut seen: impl FnMut(&[u8], Result<(), Reason>)) {
-        for scanned in parse::scan(bytes) {
-            let outcome = if self.fold_known(scanned) { Some(Ok(())) } else { self.fold_other(scanned) };
+        self.feed_many([(bytes, ())], |line, outcome, ()| seen(line, outcome));
+    }
+
+    /// The same for many, each with something of the caller's that `seen` gets back.
+    #[inline]
+    pub fn feed_many<'a, S: Copy + Default>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (&'a [u8], S)>,
+        mut seen: impl FnMut(&[u8], Result<(), Reason>, S),
+    ) {
+        let (mut lines, mut hashes, mut count) = ([Default::default(); GROUP], [0; GROUP], 0);
+        for (bytes, source) in inputs {
+            for scanned in parse::scan(bytes) {
+                lines[count] = (scanned, source);
+                hashes[count] = scanned.parts().map_or(0, |(head, _, tail)| self.shard.spellings.hash(head, tail));
+                count += 1;
+                if count == GROUP {
+                    self.fold_group(&lines, &hashes, &mut seen);
+                    count = 0;
+                }
+            }
+        }
+        self.fold_group(&lines[..count], &hashes[..count], &mut seen);
+    }
+
+    fn fold_group<S: Copy>(
+        &mut self,
+        lines: &[(Scanned, S)],
+        hashes: &[u32],
+        seen: &mut impl FnMut(&[u8], Result<(), Reason>, S),
+    ) {
+        let (mut guesses, shard) = ([0; GROUP], &*self.shard);
+        shard.spellings.guess(hashes, &mut guesses[..hashes.len()], |target| shard.touch(target.cell));
+        for ((scanned, source), guess) in lines.iter().zip(guesses) {
+            let outcome = if self.fold_known(scanned, guess) { Some(Ok(())) } else { self.fold_other(*scanned) };
             if let Some(outcome) = outcome {
                 self.lines += 1;
-                seen(scanned.line, outcome);
+                seen(scanned.line, outcome, *source);
             }
         }
     }
@@ -103,11 +137,12 @@ impl Burst<'_> {
     }
 
     #[inline(always)]
-    fn fold_known(&mut self, scanned: Scanned) -> bool {
+    fn fold_known(&mut self, scanned: &Scanned, guess: u32) -> bool {
         let shard = &mut *self.shard;
         let Some((head, value, tail)) = scanned.parts() else { return false };
-        let Some(id) = shard.spellings.find(head, tail) else { return false };
-        let target = shard.spellings[id];
+        let Some(target) = shard.spellings.get(guess).filter(|_| shard.spellings.has_key(guess, head, tail)) else {
+            return false;
+        };
         let Ok(reading) = target.read(value, &shard.scales) else { return false };
         self.dropped += u64::from(target.cell == DROPPED);
         shard.add(target.cell, reading, self.minute, self.stamp);
@@ -141,7 +176,7 @@ impl Burst<'_> {
         let is_session = line.samples.iter().any(|sample| sample.kind == Type::Set)
             && line.head.starts_with(&self.shard.shared.settings.sessions.prefix);
         if is_session {
-            self.fold_session(line, time)?;
+            self.fold_session(line, time);
         }
         let mut readings = SmallVec::<[(u32, Reading); 4]>::new();
         for sample in &line.samples {
@@ -182,9 +217,9 @@ impl Burst<'_> {
     }
 
     /// A heartbeat counts even if its set is dropped by a rule, or refused by a limit on series.
-    fn fold_session(&mut self, line: &Line, time: Option<Micros>) -> Result<(), Reason> {
+    fn fold_session(&mut self, line: &Line, time: Option<Micros>) {
         let settings = &self.shard.shared.settings;
-        let name = parse::identity(line, &settings.limits)?.name;
+        let Ok(parse::Identity { name, .. }) = parse::identity(line, &settings.limits) else { return };
         let pool = name.get(settings.sessions.prefix.len()..).unwrap_or_default();
         let (pool, ends) = pool.strip_suffix(".end").map_or((pool, false), |pool| (pool, true));
         // Dated events of one second are ordered by arrival, which fills the microseconds.
@@ -194,7 +229,6 @@ impl Burst<'_> {
                 self.shard.add_event(pool, sample.values.as_bytes(), Event { time, ends });
             }
         }
-        Ok(())
     }
 }
 

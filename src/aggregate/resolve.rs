@@ -54,7 +54,7 @@ impl Shard {
         let target = Target { weight: sample.weight, ..target };
         if let Some((head, _, tail)) = as_sent
             && lasting
-            && self.spellings.len() < 4 * self.by_series.len() + 4096
+            && self.spellings.len() < 4 * self.cell_count() + 4096
             && !self.cache_is_full()
             && self.spellings.find(head, tail).is_none()
         {
@@ -64,7 +64,7 @@ impl Shard {
     }
 
     fn cache_is_full(&self) -> bool {
-        self.spellings.len() > 2 * self.by_series.len()
+        self.spellings.len() > 2 * self.cell_count()
             && self.spellings.bytes() > self.shared.settings.limits.memory.bytes() / CACHE_SHARE
     }
 
@@ -111,8 +111,8 @@ impl Shard {
         let mut catalog = self.shared.catalog.lock();
         catalog.resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
         let admitted = catalog.admit(series.borrowed(), &resolved.shape, self.rules.generation)?;
-        target.cell = match self.by_series.get(&(admitted.id, unit)) {
-            Some(cell) => *cell,
+        target.cell = match self.cell_of(admitted.id, unit) {
+            Some(cell) => cell,
             None => {
                 let cell = Cell::new(admitted.id, kind.kind(), unit, catalog.hold(admitted.id));
                 drop(catalog);

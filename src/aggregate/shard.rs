@@ -1,5 +1,6 @@
 //! One reader's spellings and cells.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,8 +38,10 @@ pub(super) struct Shard {
     pub scales: Vec<f64>,
     pub cells: Vec<Option<Cell>>,
     free: Vec<u32>,
-    /// A timer has a cell for each unit that it is sent in.
-    pub by_series: HashMap<(u32, Unit), u32>,
+    /// The cell of each series, by its id in the catalog.
+    by_series: Vec<Option<NonZero<u32>>>,
+    /// A timer has a cell for each unit that it is sent in. Those that came second are here.
+    by_unit: HashMap<(u32, Unit), u32>,
     cell_bytes: usize,
     /// What the catalog was last told of this shard's memory.
     pub reported_bytes: usize,
@@ -69,7 +72,8 @@ impl Shard {
             scales: vec![1.0],
             cells: Vec::new(),
             free: Vec::new(),
-            by_series: HashMap::default(),
+            by_series: Vec::new(),
+            by_unit: HashMap::default(),
             cell_bytes: 0,
             reported_bytes: 0,
             dirty: Vec::new(),
@@ -86,6 +90,22 @@ impl Shard {
         self.spellings.bytes() + self.cell_bytes
     }
 
+    pub fn cell_count(&self) -> usize {
+        self.cells.len() - self.free.len()
+    }
+
+    pub fn cell_of(&self, series: u32, unit: Unit) -> Option<u32> {
+        let first = self.by_series.get(series as usize).copied().flatten().map(|id| id.get() - 1);
+        let has_unit = |id: &u32| self.cells[*id as usize].as_ref().is_some_and(|cell| cell.unit() == unit);
+        first.filter(has_unit).or_else(|| self.by_unit.get(&(series, unit)).copied())
+    }
+
+    /// Reads both ends of a cell, to bring it into the processor's cache.
+    #[inline]
+    pub fn touch(&self, id: u32) -> u32 {
+        if let Some(Some(cell)) = self.cells.get(id as usize) { cell.minute } else { 0 }
+    }
+
     pub fn insert_cell(&mut self, cell: Cell) -> u32 {
         let id = self.free.pop().unwrap_or_else(|| {
             self.cells.push(None);
@@ -95,7 +115,11 @@ impl Shard {
             self.shared.gauge_shards.fetch_add(1, Relaxed);
         }
         self.cell_bytes += cell.bytes();
-        self.by_series.insert((cell.series, cell.unit()), id);
+        self.by_series.resize(self.by_series.len().max(cell.series as usize + 1), None);
+        match &mut self.by_series[cell.series as usize] {
+            place @ None => *place = NonZero::new(id + 1),
+            Some(_) => _ = self.by_unit.insert((cell.series, cell.unit()), id),
+        }
         self.cells[id as usize] = Some(cell);
         id
     }
@@ -104,7 +128,9 @@ impl Shard {
     pub fn remove_cell(&mut self, id: u32) {
         let Some(cell) = self.cells[id as usize].take() else { return };
         self.cell_bytes -= cell.bytes();
-        self.by_series.remove(&(cell.series, cell.unit()));
+        if self.by_unit.remove(&(cell.series, cell.unit())).is_none() {
+            self.by_series[cell.series as usize] = None;
+        }
         self.free.push(id);
         self.shared.catalog.lock().release(cell.series);
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use smallvec::SmallVec;
 use socket2::Socket;
 
 use super::receive::{Buffers, DATAGRAMS};
@@ -67,13 +68,16 @@ impl Reader {
         };
         let (count, now) = (datagrams.len(), clock::now());
         let (mut burst, witness) = (self.intake.burst(now), self.watch.witness(now));
+        let mut admitted = SmallVec::<[_; DATAGRAMS]>::new();
         for datagram in datagrams {
             if burst.admits(datagram.length) && datagram.length == datagram.bytes.len() {
-                burst.feed(datagram.bytes, |line, outcome| witness.see(line, outcome, || datagram.sender()));
+                admitted.push(datagram);
             } else {
                 witness.see(datagram.bytes, Err(Reason::LineTooLong), || datagram.sender());
             }
         }
+        let inputs = admitted.iter().enumerate().map(|(place, datagram)| (datagram.bytes, place));
+        burst.feed_many(inputs, |line, outcome, place| witness.see(line, outcome, || admitted[place].sender()));
         count
     }
 }

@@ -5,6 +5,7 @@ mod batch;
 mod bucket;
 pub mod codec;
 mod gauge;
+mod index;
 mod number;
 mod pattern;
 mod retention;

@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
 
-use hashbrown::HashTable;
+use super::index;
 
 const LENGTH_BITS: u32 = 24;
 
@@ -19,8 +19,7 @@ struct Slot<T> {
 
 #[derive(Debug)]
 pub struct Table<T> {
-    /// Hashes and ids. With the hash at hand, growing never reads a key.
-    index: HashTable<(u32, u32)>,
+    index: index::Index,
     slots: Vec<Slot<T>>,
     free: Vec<u32>,
     text: Vec<u8>,
@@ -31,13 +30,32 @@ pub struct Table<T> {
 impl<T> Default for Table<T> {
     fn default() -> Table<T> {
         let seed = Default::default();
-        Table { index: HashTable::new(), slots: Vec::new(), free: Vec::new(), text: Vec::new(), garbage: 0, seed }
+        Table {
+            index: index::Index::default(),
+            slots: Vec::new(),
+            free: Vec::new(),
+            text: Vec::new(),
+            garbage: 0,
+            seed,
+        }
     }
 }
 
 #[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
+fn same(one: &[u8], other: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    // Two overlapping words cover a short key, for less than a call of `memcmp` costs.
+    one.len() == other.len()
+        && match one.len() {
+            0 => true,
+            2..4 => ends::<2>(one) == ends::<2>(other),
+            4..8 => ends::<4>(one) == ends::<4>(other),
+            8..16 => ends::<8>(one) == ends::<8>(other),
+            16..=32 => ends::<16>(one) == ends::<16>(other),
+            _ => one == other,
+        }
 }
 
 #[inline]
@@ -52,7 +70,7 @@ impl<T> Table<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.len() == 0
     }
 
     /// Every id is below this.
@@ -62,12 +80,12 @@ impl<T> Table<T> {
 
     /// The memory that its entries use.
     pub fn bytes(&self) -> usize {
-        self.len() * (size_of::<Slot<T>>() + 16) + self.text.len() - self.garbage
+        self.len() * (size_of::<Slot<T>>() + 14) + self.text.len() - self.garbage
     }
 
     /// A table's keys must always be split at the same place.
     #[inline]
-    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
+    pub fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
         let mut hasher = self.seed.build_hasher();
         hasher.write(head);
         hasher.write(tail);
@@ -76,11 +94,33 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<u32> {
-        let hash = self.hash(head, tail);
-        let same = |&(other, id): &(u32, u32)| {
-            other == hash && self.key(id).split_at_checked(head.len()) == Some((head, tail))
-        };
-        self.index.find(spread(hash), same).map(|found| found.1)
+        self.index.find(self.hash(head, tail), |id| self.has_key(id, head, tail)).map(|found| found.1)
+    }
+
+    #[inline(always)]
+    pub fn has_key(&self, id: u32, head: &[u8], tail: &[u8]) -> bool {
+        self.key(id).split_at_checked(head.len()).is_some_and(|key| same(key.0, head) && same(key.1, tail))
+    }
+
+    /// For each hash, the id that it most likely stands for, or an id that is not in use.
+    ///
+    /// A lookup is a chain of reads, each of which may miss the processor's caches. Here each link
+    /// is read for all the hashes before the next, so that their waits overlap. `touch` reads
+    /// whatever a value leads to, for the same reason.
+    #[inline]
+    pub fn guess(&self, hashes: &[u32], ids: &mut [u32], touch: impl Fn(&T) -> u32) {
+        let mut read = hashes.iter().fold(0, |read, hash| read ^ self.index.touch(*hash));
+        for (hash, id) in hashes.iter().zip(&mut *ids) {
+            *id = self.index.find(*hash, |_| true).map_or(u32::MAX, |found| found.1);
+        }
+        let slots = || ids.iter().filter_map(|id| self.slots.get(*id as usize));
+        read = slots().fold(read, |read, slot| read ^ slot.span as u32 ^ u32::from(slot.value.is_some()));
+        for slot in slots() {
+            let key = &self.text[range(slot.span)];
+            let ends = key.first().unwrap_or(&0) ^ key.last().unwrap_or(&0);
+            read ^= u32::from(ends) ^ slot.value.as_ref().map_or(0, &touch);
+        }
+        std::hint::black_box(read);
     }
 
     /// Adds a key that is not in the table. Keys are shorter than 16 MiB.
@@ -99,8 +139,7 @@ impl<T> Table<T> {
             Some(place) => *place = slot,
             None => self.slots.push(slot),
         }
-        let hash = self.hash(head, tail);
-        self.index.insert_unique(spread(hash), (hash, id), |entry| spread(entry.0));
+        self.index.insert(self.hash(head, tail), id);
         id
     }
 
@@ -109,8 +148,7 @@ impl<T> Table<T> {
         let value = self.slots.get_mut(id as usize)?.value.take()?;
         let key = self.key(id);
         let (length, (head, tail)) = (key.len(), key.split_at(head));
-        let hash = self.hash(head, tail);
-        self.index.find_entry(spread(hash), |entry| entry.1 == id).expect("every entry is indexed").remove();
+        self.index.remove(self.hash(head, tail), id);
         self.garbage += length;
         self.free.push(id);
         Some(value)

@@ -6,12 +6,15 @@ const SHOWN: usize = 512;
 
 /// Works on malformed lines too: a value is shown only if it cannot be a member.
 pub fn mask(line: &[u8], sessions_prefix: &str) -> String {
-    let text = String::from_utf8_lossy(line);
+    // A datagram that is too long comes here whole.
+    let text = String::from_utf8_lossy(line.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default());
     let text = text.trim();
-    let masked = match text.split_once(':') {
+    let masked = match text.split_once(':').filter(|(name, _)| !name.contains('|')) {
         _ if text.starts_with("_sc|") || text.starts_with("_e{") => text.to_owned(),
         Some((name, rest)) => format!("{name}:{}", mask_values(rest, name.starts_with(sessions_prefix))),
-        None if text.starts_with(sessions_prefix) || text.ends_with("|s") => "***".to_owned(),
+        None if text.starts_with(sessions_prefix) || text.split('|').skip(1).any(|field| field.starts_with('s')) => {
+            "***".to_owned()
+        }
         None => text.to_owned(),
     };
     let mut shown = String::new();
@@ -56,6 +59,8 @@ mod tests {
             ("who:ann|s:bob|s", "who:***|s:***|s"),
             ("a:1|cwho:ann|s", "a:1|cwho:***|s"),
             ("who:ann", "who:***"),
+            ("who ann|s|#a:b", "***"),
+            ("_sc|a|0\nwho:ann|s", "_sc|a|0"),
             ("sessions.web:1234|x", "sessions.web:***|x"),
             ("fee:1,5|c|#a:b", "fee:1,5|c|#a:b"),
             ("a\x1b[2J:1|c", "a\\u{1b}[2J:1|c"),

@@ -5,7 +5,7 @@ use wide::u8x32;
 const WINDOW: usize = 64;
 
 /// A line, untrimmed and without its newline.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Scanned<'a> {
     pub line: &'a [u8],
     /// The first colon, and the first bar after it. Either lies past the line if there is none.
@@ -23,6 +23,7 @@ impl<'a> Scanned<'a> {
     }
 }
 
+#[inline]
 pub fn scan(mut bytes: &[u8]) -> impl Iterator<Item = Scanned<'_>> {
     std::iter::from_fn(move || {
         let scanned = (!bytes.is_empty()).then(|| first_line(bytes))?;
@@ -31,7 +32,7 @@ pub fn scan(mut bytes: &[u8]) -> impl Iterator<Item = Scanned<'_>> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn first_line(bytes: &[u8]) -> Scanned<'_> {
     let mut padded;
     let window = match bytes.first_chunk::<WINDOW>() {

@@ -48,21 +48,15 @@ impl Index {
         now: Micros,
     ) -> Result<Vec<u32>, Error> {
         self.known.age(now);
-        let recall = |known: &Known, (series, until): (Series<&str>, Minute)| {
-            known
-                .notes
-                .get(&known.fingerprint(series))
-                .filter(|note| note.listed_until >= until)
-                .map(|note| note.detail)
-        };
-        let mut missing = Vec::new();
-        let recalled = wanted.iter().enumerate().map(|(place, wanted)| {
-            recall(&self.known, *wanted).unwrap_or_else(|| {
-                missing.push(place);
-                0
-            })
-        });
-        let mut ids: Vec<u32> = recalled.collect();
+        let (mut ids, mut missing) = (vec![0; wanted.len()], Vec::new());
+        // Hashed beforehand, the lookups are short enough for their cache misses to overlap.
+        let prints: Vec<_> = wanted.iter().map(|wanted| self.known.fingerprint(wanted.0)).collect();
+        for (place, print) in prints.iter().enumerate() {
+            match self.known.notes.get(print) {
+                Some(note) if note.listed_until >= wanted[place].1 => ids[place] = note.detail,
+                _ => missing.push(place),
+            }
+        }
         if missing.is_empty() {
             return Ok(ids);
         }
@@ -84,7 +78,7 @@ impl Index {
                 extend.execute((series.text(), until))?;
                 id_of(connection, series)?.ok_or(crate::model::Damaged)?
             };
-            self.known.notes.insert(self.known.fingerprint(series), Note { listed_until: until, detail: id });
+            self.known.notes.insert(prints[places[0]], Note { listed_until: until, detail: id });
             places.iter().for_each(|place| ids[*place] = id);
         }
         let mut update = connection.prepare_cached("UPDATE store SET series = series + ?, next_series_id = ?")?;

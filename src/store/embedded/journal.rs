@@ -12,7 +12,7 @@ use crate::store::Error;
 /// These bound the memory of a fold, and what each read must go through.
 const MOST_AGE: Micros = 15 * SECOND;
 const MOST_BYTES: i64 = 16 << 20;
-const MOST_RECORDS: i64 = 500_000;
+const MOST_RECORDS: i64 = 300_000;
 
 /// An entry with its series' id, and a gauge's deltas already resolved.
 #[derive(Clone, Copy, Debug)]
@@ -25,18 +25,18 @@ pub(super) struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn put(&self, out: &mut Vec<u8>) {
-        codec::put(out, &(self.id.to_le_bytes(), self.minute.to_le_bytes(), self.steps.bits()));
+        out.extend_from_slice(&self.id.to_le_bytes());
+        out.extend_from_slice(&self.minute.to_le_bytes());
+        out.push(self.steps.bits());
         codec::put_bytes(out, self.value);
     }
 
+    #[inline]
     fn take(bytes: &mut &'a [u8]) -> Result<Record<'a>, Damaged> {
-        let (id, minute, steps, value) = codec::take(bytes)?;
-        Ok(Record {
-            id: u32::from_le_bytes(id),
-            minute: u32::from_le_bytes(minute),
-            steps: Steps::from_bits(steps),
-            value,
-        })
+        let (&[a, b, c, d, e, f, g, h, steps], rest) = bytes.split_first_chunk().ok_or(Damaged)?;
+        *bytes = rest;
+        let (id, minute) = (u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h]));
+        Ok(Record { id, minute, steps: Steps::from_bits(steps), value: codec::take(bytes)? })
     }
 }
 
