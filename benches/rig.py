@@ -150,10 +150,10 @@ class Daemon(Server):
             link.shutdown(socket.SHUT_WR)
             link.recv(1)
 
-    def settle(self) -> None:
-        """Returns when all that the daemon has read is in the store."""
+    def settle(self, turns: int = 2) -> None:
+        """Returns when all that the daemon has read is in the store. One turn does if it was read a while ago."""
         name = f"settled.{time.monotonic_ns()}"
-        for turn in "ab":
+        for turn in range(turns):
             self.send([f"{name}.{turn}:1|g"])
             wait_for(lambda: self.json(f"/v1/series?name={name}.{turn}")["series"], 0.02)  # noqa: B023
 

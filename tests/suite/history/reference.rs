@@ -11,10 +11,13 @@ use crate::harness::Backend;
 
 crate::on_backends!([embedded, redis, cluster][a_random_stream_equals_the_reference]);
 
-/// Every sample of each series: its time, value and weight.
+/// A time, a value and a weight.
+type Sample = (Micros, f64, f64);
+
+/// By name and zone.
 #[derive(Default)]
 struct Reference {
-    samples: BTreeMap<(String, String), Vec<(Micros, f64, f64)>>,
+    samples: BTreeMap<(String, String), Vec<Sample>>,
     levels: BTreeMap<(String, String), f64>,
 }
 
@@ -64,7 +67,7 @@ impl Reference {
     }
 }
 
-fn expected(kind: &str, samples: &[(Micros, f64, f64)]) -> Value {
+fn expected(kind: &str, samples: &[Sample]) -> Value {
     let values = || samples.iter().map(|sample| sample.1);
     let (count, sum): (f64, f64) =
         (samples.iter().map(|sample| sample.2).sum(), samples.iter().map(|sample| sample.1 * sample.2).sum());

@@ -1,0 +1,99 @@
+"""Seeded statsd traffic. Counters are named `count.*` and always add 1, so that totals can be checked."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+WORDS = ["billing", "catalog", "gateway", "ledger", "mailer", "media", "orders", "profile", "ranker", "stock"]
+LINES = 400_000
+
+Lines = Callable[[random.Random], list[str]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    lines: Lines
+    #: Lines a second; 0 is as fast as they can be sent.
+    rate: int
+    #: The most bytes in a datagram or write; 0 is one line in each.
+    payload: int = 1432
+    transport: str = "udp"
+    #: Whether a server without tags can read it.
+    plain: bool = False
+
+
+def name(series: int) -> str:
+    return f"{WORDS[series % 10]}.{WORDS[series // 10 % 10]}.n{series}"
+
+
+def sample(series: int, stem: str, rng: random.Random) -> str:
+    """Of twenty series, twelve are counters, four gauges, three timers and one a set."""
+    place = series // 100 % 20
+    if place < 12:
+        return f"count.{stem}:1|c"
+    if place < 16:
+        return f"level.{stem}:{rng.random() * 1000:.2f}|g"
+    if place < 19:
+        return f"took.{stem}:{rng.lognormvariate(3, 1):.3f}|ms"
+    return f"seen.{stem}:user{rng.randrange(5000)}|s"
+
+
+def each(series: int, line: Callable[[int, random.Random], str]) -> Lines:
+    """Every series once, and then random ones."""
+
+    def lines(rng: random.Random) -> list[str]:
+        order = [*range(series), *rng.choices(range(series), k=LINES)]
+        rng.shuffle(order)
+        return [line(number, rng) for number in order]
+
+    return lines
+
+
+def counter(series: int, _: random.Random) -> str:
+    return f"count.{name(series)}:1|c"
+
+
+def tagged(series: int, rng: random.Random) -> str:
+    return f"{sample(series, WORDS[series % 10], rng)}|#env:prod,host:web-{series % 50},route:/v1/items/{series}"
+
+
+def shuffled(series: int, rng: random.Random) -> str:
+    """Eight long tags, in one of their 40,320 orders."""
+    tags = [f"{word}_label:{word}-value-{series * (place + 1) % 9973}" for place, word in enumerate(WORDS[:8])]
+    rng.shuffle(tags)
+    return f"count.{WORDS[series % 10]}:1|c|#{','.join(tags)}"
+
+
+def skewed(rng: random.Random) -> list[str]:
+    picks = rng.choices(range(100_000), weights=[1 / rank for rank in range(1, 100_001)], k=LINES)
+    return [counter(series, rng) for series in picks]
+
+
+def dated(series: int, rng: random.Random) -> str:
+    return f"{counter(series, rng)}|#env:prod|T{int(time.time()) - rng.randrange(120)}"
+
+
+def bad(series: int, rng: random.Random) -> str:
+    return rng.choice(["bad.{}:1,5|c", "bad.{}", "bad.{}:1|x", "bad.{}:nan|g"]).format(name(series))
+
+
+COUNTERS = each(10_000, counter)
+WORKLOADS = {
+    "single": Workload(COUNTERS, 100_000, payload=0, plain=True),
+    "packed": Workload(COUNTERS, 1_000_000, plain=True),
+    "flood": Workload(COUNTERS, 0, plain=True),
+    "mixed": Workload(each(10_000, lambda series, rng: sample(series, name(series), rng)), 500_000, plain=True),
+    "tagged": Workload(each(10_000, tagged), 300_000),
+    "wide": Workload(each(500_000, counter), 300_000, plain=True),
+    "zipf": Workload(skewed, 1_000_000, plain=True),
+    "long-tags": Workload(each(10_000, lambda series, _: shuffled(series, random.Random(series))), 200_000),
+    "shuffled-tags": Workload(each(10_000, shuffled), 100_000),
+    "dated": Workload(each(10_000, dated), 300_000),
+    # At this rate no line is sent twice, so each is a new series.
+    "churn": Workload(lambda rng: [counter(series, rng) for series in range(900_000)], 25_000, plain=True),
+    "bad": Workload(each(10_000, bad), 1_000_000, plain=True),
+    "tcp": Workload(COUNTERS, 1_000_000, transport="tcp"),
+    "unixgram": Workload(COUNTERS, 1_000_000, payload=8192, transport="unixgram"),
+    "unix": Workload(COUNTERS, 1_000_000, payload=8192, transport="unix"),
+}
