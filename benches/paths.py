@@ -100,7 +100,7 @@ def queries(binary: str) -> None:
 
 def bare(redis: rig.Redis, commands: list[list[object]]) -> float:
     """Milliseconds until the last reply has arrived, with no reply parsed."""
-    payload = b"".join(map(rig.encode, [*commands, ["ECHO", "done"]]))
+    payload = b"".join(map(rig.encode, commands)) + rig.encode(["ECHO", "done"])
 
     def exchange() -> None:
         with socket.create_connection(("127.0.0.1", redis.port)) as link:

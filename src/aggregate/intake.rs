@@ -109,6 +109,8 @@ impl Burst<'_> {
     ) {
         let (mut guesses, shard) = ([0; GROUP], &*self.shard);
         shard.spellings.guess(hashes, &mut guesses[..hashes.len()], |target| shard.touch(target.cell));
+        let targets = guesses[..hashes.len()].iter().filter_map(|guess| shard.spellings.get(*guess));
+        std::hint::black_box(targets.fold(0, |read, target| read ^ shard.touch_heap(target.cell)));
         for ((scanned, source), guess) in lines.iter().zip(guesses) {
             let outcome = if self.fold_known(scanned, guess) { Some(Ok(())) } else { self.fold_other(*scanned) };
             if let Some(outcome) = outcome {

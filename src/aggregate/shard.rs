@@ -11,7 +11,7 @@ use super::cell::{CLEAN, Cell};
 use super::target::{DROPPED, Reading, Target};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit};
+use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit, Value};
 
 /// About what a cell in `aside` takes.
 const PASSING_CELL: usize = 256;
@@ -103,7 +103,18 @@ impl Shard {
     /// Reads both ends of a cell, to bring it into the processor's cache.
     #[inline]
     pub fn touch(&self, id: u32) -> u32 {
-        if let Some(Some(cell)) = self.cells.get(id as usize) { cell.minute } else { 0 }
+        if let Some(Some(cell)) = self.cells.get(id as usize) { cell.minute ^ cell.value.kind() as u32 } else { 0 }
+    }
+
+    /// Reads what a cell's next sample will be written beside.
+    #[inline]
+    pub fn touch_heap(&self, id: u32) -> u32 {
+        match self.cells.get(id as usize) {
+            Some(Some(Cell { value: Value::Gauge(gauge), .. })) => gauge.stamp() as u32,
+            Some(Some(Cell { value: Value::Timer(timer), .. })) => timer.touch(),
+            Some(Some(Cell { value: Value::Set(set), .. })) => set.touch(),
+            _ => 0,
+        }
     }
 
     pub fn insert_cell(&mut self, cell: Cell) -> u32 {

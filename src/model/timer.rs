@@ -91,6 +91,12 @@ impl Timer {
         (self.count, self.sum, self.settled) = (0.0, 0.0, 0);
     }
 
+    /// Reads the last sample, to bring its place into the processor's cache.
+    #[inline]
+    pub fn touch(&self) -> u32 {
+        self.bins.last().map_or(0, |bin| bin.0 as u32) ^ self.count as u32
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.bins.capacity() * size_of::<(i32, f64)>()
     }

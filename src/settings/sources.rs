@@ -125,9 +125,11 @@ fn read(what: &str, path: &Path) -> Result<String, Error> {
 
 /// Fills an unset secret from its file, or from the systemd credential `tallyd.<key>`.
 fn fill(secret: &mut Option<Secret>, key: &str, file: Option<&Path>) -> Result<(), Error> {
-    let credential = std::env::var_os("CREDENTIALS_DIRECTORY").map(|dir| Path::new(&dir).join(format!("tallyd.{key}")));
+    // Outside the service, root's commands read them where systemd does.
+    let dir = std::env::var_os("CREDENTIALS_DIRECTORY").unwrap_or("/etc/credstore".into());
+    let credential = Path::new(&dir).join(format!("tallyd.{key}"));
     if secret.is_none()
-        && let Some(path) = file.or(credential.as_deref().filter(|path| path.exists()))
+        && let Some(path) = file.or(Some(credential.as_path()).filter(|path| path.exists()))
     {
         let text = read(&format!("{key}_file"), path)?;
         let read = text.trim_start_matches('\u{feff}').trim().parse();
