@@ -30,18 +30,18 @@ static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
 });
 
 impl Redis {
-    /// A key of the reconciler's in this slot. Outside Cluster all slots share one.
-    pub(super) fn reconciler_key(&self, slot: u16, name: &str) -> String {
+    /// A key in this slot. Outside Cluster all slots share one.
+    pub(super) fn slot_key(&self, slot: u16, name: &str) -> String {
         if self.connector.is_cluster() {
-            format!("{}:{{{}}}:reconciler:{name}", self.keys.prefix, TAGS[usize::from(slot)])
+            format!("{}:{{{}}}:{name}", self.keys.prefix, TAGS[usize::from(slot)])
         } else {
-            format!("{}:reconciler:{name}", self.keys.prefix)
+            format!("{}:{name}", self.keys.prefix)
         }
     }
 
     /// A call that is to be given the script's own arguments.
     pub(super) fn fenced(&self, script: &'static Script, slot: u16, keys: &[String], fence: i64) -> Call {
-        let call = script.call(slot, keys.len() + 1).arg(keys).arg(self.reconciler_key(slot, "fence"));
+        let call = script.call(slot, keys.len() + 1).arg(keys).arg(self.slot_key(slot, "reconciler:fence"));
         call.arg(fence).arg(FENCE_LIFETIME / SECOND)
     }
 }

@@ -69,7 +69,10 @@ impl History for Redis {
     }
 
     fn audit(&self, now: Micros) -> Result<(), Error> {
-        self.audit_markers(&mut self.writing.lock(), now)
+        // Both are brought up to date, so that one replay serves both.
+        let has_lost_events = self.has_lost_events()?;
+        let markers = self.audit_markers(&mut self.writing.lock(), now);
+        if has_lost_events { Err(Error::WentBack) } else { markers }
     }
 
     fn take_shortfall(&self) -> u64 {
@@ -138,7 +141,7 @@ impl History for Redis {
     fn apply_once(&self, batch: &Arc<Batch>, turn: Turn, now: Micros) -> Result<(), UpkeepError> {
         let mut lanes = BTreeMap::<usize, Vec<Entry>>::new();
         batch.entries().for_each(|entry| lanes.entry(self.keys.lane_of(entry.series)).or_default().push(entry));
-        let key = |lane: usize| self.reconciler_key(self.keys.lanes[lane].slot, "turn");
+        let key = |lane: usize| self.slot_key(self.keys.lanes[lane].slot, "reconciler:turn");
         let markers = self.send_blocking(lanes.keys().map(|lane| Call::on("GET", &key(*lane))).collect())?;
         self.runtime.block_on(self.record_retention(now))?;
         let retention = self.retention();

@@ -16,6 +16,7 @@ mod ledger;
 mod link;
 mod part;
 mod read;
+mod receipts;
 mod sessions;
 mod stored;
 
@@ -43,6 +44,7 @@ pub(super) struct Redis {
     connector: Arc<Connector>,
     keys: Keys,
     atomic: atomic::State,
+    receipts: receipts::Receipts,
     runtime: Handle,
     retention: Mutex<Retention>,
     checked: Mutex<check::Checked>,
@@ -65,6 +67,7 @@ impl Redis {
             quick: Link::new(connector.clone()),
             connector,
             atomic: atomic::State::new(&keys),
+            receipts: receipts::Receipts::new(settings),
             keys,
             runtime,
             retention: Mutex::new(settings.retention.retention()),

@@ -28,9 +28,9 @@ fn pool_keys(pool: &str) -> [String; 6] {
     ["active", "seen", "ended", "users", "meta", "count"].map(|part| format!("sessions:{{{pool}}}:{part}"))
 }
 
-fn on_pool(script: &'static Script, pool: &str, now: Micros) -> Call {
+fn read_call(pool: &str, now: Micros) -> Call {
     let keys = pool_keys(pool);
-    script.call(slot_of(&keys[0]), keys.len()).arg(&keys).arg(now)
+    READ.call(slot_of(&keys[0]), keys.len()).arg(&keys).arg(now)
 }
 
 /// `None` if a key holds another type. That spoils one pool, and must not hold up the rest.
@@ -41,13 +41,12 @@ fn unless_wrong_type(reply: Result<Reply, Error>) -> Result<Option<Reply>, Error
     }
 }
 
-fn record_call(pool: &str, events: &[Event], terms: Terms, matter_until: Micros, now: Micros) -> Call {
+/// Adds the arguments of `record.lua` from the longest TTL on.
+fn with_events(mut call: Call, events: &[Event]) -> Call {
     let longest = events.iter().filter_map(|event| event.ttl).max().unwrap_or(0);
     let has_users = events.iter().any(|event| event.user.is_some());
     let is_uniform = !has_users && events.iter().all(|event| event.ttl == Some(longest));
-    let mut call = on_pool(&RECORD, pool, now);
-    let command = call.command.arg(terms.ttl).arg(GRACE).arg(terms.most_live).arg(terms.most_remembered());
-    command.arg(matter_until).arg(longest).arg(is_uniform).arg(events.len());
+    let command = call.command.arg(longest).arg(is_uniform).arg(events.len());
     for event in events {
         command.arg(event.rank()).arg(&event.id);
     }
@@ -86,14 +85,21 @@ impl Sessions for Redis {
             Some(Reply::Int(0)) => return Ok(Recorded::TooManyPools),
             Some(_) => {}
         }
-        let reply = link.one(record_call(pool, events, terms, matter_until, now)).await;
+        let keys = pool_keys(pool);
+        let slot = slot_of(&keys[0]);
+        let receipts = self.receipts_key(slot);
+        let floor = self.receipts.floor(&receipts);
+        let call = RECORD.call(slot, keys.len() + 1).arg(&keys).arg(&receipts).arg(now).arg(terms.ttl).arg(GRACE);
+        let call = call.arg(terms.most_live).arg(terms.most_remembered()).arg(matter_until);
+        let reply = link.one(with_events(call.arg(self.receipts.ttl_seconds()), events)).await;
         let Some(reply) = unless_wrong_type(reply)? else { return Ok(Recorded::WrongType) };
-        let (refused, expires): (u64, Option<f64>) = parse(reply)?;
+        let (receipt, refused, expires): (u64, u64, Option<f64>) = parse(reply)?;
+        self.receipts.note(receipts, floor, receipt);
         Ok(Recorded::Taken { refused, expires: expires.map(|score| score as Micros) })
     }
 
     async fn session(&self, pool: &str, id: &str, now: Micros) -> Result<Option<Event>, Error> {
-        Ok(self.read_sessions(on_pool(&READ, pool, now).arg("one").arg(id)).await?.events.pop())
+        Ok(self.read_sessions(read_call(pool, now).arg("one").arg(id)).await?.events.pop())
     }
 
     async fn count_sessions(&self, pools: &[String], now: Micros) -> Result<Vec<u64>, Error> {
@@ -111,7 +117,7 @@ impl Sessions for Redis {
     }
 
     async fn export_sessions(&self, pool: &str, from: Option<&str>, now: Micros) -> Result<Exported, Error> {
-        self.read_sessions(on_pool(&READ, pool, now).arg("page").arg(from.unwrap_or("0")).arg(IDS_PER_STEP)).await
+        self.read_sessions(read_call(pool, now).arg("page").arg(from.unwrap_or("0")).arg(IDS_PER_STEP)).await
     }
 
     async fn prune(&self, pool: &str, terms: Terms, fence: i64, now: Micros) -> Result<Pruned, UpkeepError> {

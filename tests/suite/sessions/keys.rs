@@ -3,10 +3,10 @@
 use tallyd::clock;
 use tallyd::store::sessions::{EVENTS_PER_STEP, Event, Recorded, Terms};
 
-use super::{MINUTE, Pool, TERMS, active, beat, brisk, end, keys, run};
-use crate::harness::Backend;
+use super::{MINUTE, Pool, TERMS, active, beat, brisk, end, keys, run, servers};
+use crate::harness::{Backend, await_eq};
 
-crate::on_backends!([redis, cluster][every_key_expires_and_a_count_is_rebuilt]);
+crate::on_backends!([redis, cluster][every_key_expires_and_a_count_is_rebuilt, lost_events_are_replayed]);
 
 fn every_key_expires_and_a_count_is_rebuilt(backend: &Backend) {
     let (opened, now) = (backend.open(|_| {}), clock::now());
@@ -28,11 +28,33 @@ fn every_key_expires_and_a_count_is_rebuilt(backend: &Backend) {
     for key in keys(backend, "sessions:*") {
         assert!(run::<i64>(backend, &["TTL", &key]) > 5000 * 60, "{key} must outlive the longest session");
     }
-    for key in keys(backend, "*:reconciler:*") {
+    for key in [keys(backend, "*:reconciler:*"), keys(backend, "*:receipts")].concat() {
         assert!(run::<i64>(backend, &["TTL", &key]) > 0, "{key}");
     }
     assert!(pool.prune(now + 5001 * MINUTE).empty);
     assert_eq!(keys(backend, "sessions:*"), ["sessions:pools"]);
+}
+
+/// As after a failover of the pool's server alone: the batches' markers are all there.
+fn lost_events_are_replayed(backend: &Backend) {
+    let daemon = brisk(backend).start();
+    daemon.send("sessions.web:a|s\nsessions.web:b|s\nsessions.web.end:c|s");
+    daemon.settle();
+    let lose = || {
+        let lost = [keys(backend, "sessions:{web}:*"), keys(backend, "*:receipts")].concat();
+        run::<()>(backend, &std::iter::once("DEL").chain(lost.iter().map(String::as_str)).collect::<Vec<_>>());
+    };
+    let reconnect = || servers(backend).iter().for_each(|server| server.run(&["CLIENT", "KILL", "TYPE", "normal"]));
+
+    lose();
+    daemon.send("sessions.web:d|s");
+    await_eq(|| active(&daemon, "web"), 3);
+    daemon.settle();
+
+    lose();
+    reconnect();
+    await_eq(|| daemon.get("/v1/sessions/web").json()["active"].clone(), 3);
+    assert_eq!(daemon.metric("tallyd_store_lost_entries_total"), 0.0);
 }
 
 #[test]

@@ -1,13 +1,16 @@
 -- Applies heartbeats and ends to a pool. Follows pool.lua.
+-- KEYS: after the pool's, the writer's receipts
 -- ARGV: the time; the pool's TTL; the grace; the most live ids, and the most ids in all; until when
---       the events matter; their longest TTL; 1 if all are heartbeats with that TTL and no user; their
---       number; then each one's rank and id; each one's expiry ('' for an end); and, if any has a
---       user, for each a byte 255 and its user, or ''
--- Reply: how many were refused; the first event's session's expiry, or nil
+--       the events matter; the receipts' TTL; the events' longest TTL; 1 if all are heartbeats with
+--       that TTL and no user; their number; then each one's rank and id; each one's expiry ('' for
+--       an end); and, if any has a user, for each a byte 255 and its user, or ''
+-- Reply: this write's receipt; how many were refused; the first event's session's expiry, or nil
 
-local pool_ttl, grace, most_live, most_remembered = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local ttl, is_uniform, n = tonumber(ARGV[7]), ARGV[8] == '1', tonumber(ARGV[9])
-local RANK, ID, EXPIRY, USER = 8, 9, 9 + 2 * n, 9 + 3 * n
+local pool_ttl, grace = tonumber(ARGV[2]), tonumber(ARGV[3])
+local most_live, most_remembered = tonumber(ARGV[4]), tonumber(ARGV[5])
+local ttl, is_uniform, n = tonumber(ARGV[8]), ARGV[9] == '1', tonumber(ARGV[10])
+-- Event `i` has its rank and id at 2 * i from these, and its expiry and user at i.
+local RANK, ID, EXPIRY, USER = 9, 10, 10 + 2 * n, 10 + 3 * n
 local live, refused = live_at(ARGV[1]), 0
 
 -- The usual case needs no reading: every heartbeat is its session's latest. If one is not, the others
@@ -86,7 +89,9 @@ if not all_win() then
   weigh_each()
 end
 if ttl > (tonumber(longest) or 0) then
-  call('HSET', meta, 'longest', ARGV[7])
+  call('HSET', meta, 'longest', ARGV[8])
 end
 rebuild(tonumber(ARGV[6]))
-return { refused, call('ZSCORE', active, ARGV[ID + 2]) }
+local receipt = call('INCRBY', KEYS[7], 1)
+call('EXPIRE', KEYS[7], ARGV[7])
+return { receipt, refused, call('ZSCORE', active, ARGV[ID + 2]) }
