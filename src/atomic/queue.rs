@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::store::atomic::{Answer, Outcome, Request};
+use crate::store::atomic::{Answer, Kind, Outcome, Request};
 use crate::store::{Error, Store};
 
 const REQUESTS_PER_ROUND: usize = 1024;
@@ -42,6 +42,10 @@ impl Queue {
 
     /// Like [`Queue::send`], but it sends again where that is safe, and never gives [`Answer::Early`].
     pub async fn ask(&self, request: Request) -> Result<Outcome, Error> {
+        // Spares the most frequent requests a copy.
+        if request.memo.is_none() && matches!(request.kind, Kind::Counter | Kind::Limit) {
+            return self.send(request).await;
+        }
         let (start, mut resends) = (Instant::now(), 0);
         loop {
             match self.send(request.clone()).await {

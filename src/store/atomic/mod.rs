@@ -24,11 +24,13 @@ pub type Millis = i64;
 pub const MOST_FIELDS: usize = 512;
 /// A sliding window is kept as this many slices, whatever its limit.
 pub const SLICES: i64 = 60;
+/// How many requests that come together are sure to run in order. It is as many as share a script,
+/// which keeps that to a millisecond or two.
+pub const IN_ORDER: usize = 128;
 
 #[async_trait]
 pub trait Atomics {
-    /// One result for each request. They run in order, but for those that a store can tell are
-    /// plain increments: see [`Op::Add`].
+    /// One result for each request. Up to [`IN_ORDER`] increments that are `ordered` run in order.
     async fn perform(&self, requests: Vec<Request>) -> Vec<Result<Outcome, Error>>;
 
     /// A page of the counters and sequences, and where the next starts. One may be named twice.

@@ -15,11 +15,9 @@ use redis::Value as Reply;
 use super::Redis;
 use super::call::{Call, Script, parse};
 use crate::store::Error;
-use crate::store::atomic::{Add, Answer, Atomics, Kind, Op, Outcome, Request, unexpected};
+use crate::store::atomic::{Add, Answer, Atomics, IN_ORDER, Kind, Op, Outcome, Request, unexpected};
 use keys::{Keys, Lane};
 
-/// Keeps a script to a millisecond or two.
-const REQUESTS_PER_SCRIPT: usize = 128;
 const KEYS_PER_SCAN: usize = 1000;
 
 macro_rules! script {
@@ -69,7 +67,7 @@ impl Atomics for Redis {
             Ok(birth) => birth,
             Err(error) => return vec![Err(error); requests.len()],
         };
-        let mut results = vec![Err(Error::WentBack); requests.len()];
+        let mut results = vec![Err(unexpected()); requests.len()];
         let (mut calls, others) = self.sums(&requests);
         calls.extend(self.scripts(&requests, others, &birth));
         let unfit = self.exchange(calls, &mut results).await;
@@ -131,9 +129,10 @@ impl Redis {
             groups.entry((self.atomic.keys.lane_of(request), may_grow(request))).or_default().push(place);
         }
         let mut calls = Vec::new();
-        for ((lane, may_grow), places) in groups {
+        // In reverse, so that a release runs after the grant that it undoes.
+        for ((lane, may_grow), places) in groups.into_iter().rev() {
             let (script, lane) = (if may_grow { &GROWING } else { &NOT_GROWING }, &self.atomic.keys.lanes[lane]);
-            for places in places.chunks(REQUESTS_PER_SCRIPT) {
+            for places in places.chunks(IN_ORDER) {
                 let requests = places.iter().map(|place| &requests[*place]);
                 let keys: Vec<String> = requests.clone().flat_map(|request| keys_of(lane, request)).collect();
                 let texts = requests.map(|request| serde_json::to_string(request).unwrap_or_default());

@@ -1,0 +1,191 @@
+//! The bodies of requests. JSON goes in, and a checked operation or a reason comes out, before the
+//! store is asked. A member that is not known is an error, so that a misspelt guard cannot pass.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::Error;
+use crate::settings::Period;
+use crate::store::atomic::{Add, Algorithm, Amount, Millis, Spend};
+
+/// Keeps a limiter's arithmetic exact in doubles.
+const LARGEST_LIMIT: i64 = 1_000_000_000_000;
+/// A second's worth, for a sequence that follows the clock.
+const LARGEST_BLOCK: i64 = 1_000_000;
+const LARGEST_FORMATTED_BLOCK: i64 = 10_000;
+pub const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// Exact, with up to 15 decimal places, in the range of a signed 64-bit integer.
+#[derive(Clone, Copy, Debug, ToSchema)]
+#[schema(as = Amount, value_type = f64)]
+pub struct Number(pub Amount);
+
+/// It is read from the JSON text, as a double would round it.
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Number, D::Error> {
+        let problem = "an amount must be a number, without quotes, in the range of a signed 64-bit integer, and 0 or at least 1e-15 in size";
+        Amount::parse(<&RawValue>::deserialize(from)?.get()).map(Number).ok_or_else(|| de::Error::custom(problem))
+    }
+}
+
+impl Serialize for Number {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0.as_whole() {
+            Some(whole) => to.serialize_i64(whole),
+            None => RawValue::from_string(self.0.to_string()).map_err(ser::Error::custom)?.serialize(to),
+        }
+    }
+}
+
+/// A length of time with its unit, from 1ms.
+#[derive(Clone, Copy, Debug, Deserialize, ToSchema)]
+#[schema(value_type = String, examples("90s", "1h"))]
+pub struct Lifetime(Period);
+
+impl Lifetime {
+    pub fn millis(self) -> Millis {
+        self.0.micros() / 1000
+    }
+}
+
+/// Like [`Period`], but it may be zero.
+pub fn parse_wait(text: &str) -> Result<Duration, String> {
+    if matches!(text.trim(), "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { text.parse().map(Period::duration) }
+}
+
+/// Checks the names of counters, fields, limits, sequences, locks and owners.
+#[derive(Clone, Copy)]
+pub(super) struct Names {
+    pub longest: usize,
+}
+
+impl Names {
+    pub fn check(self, what: &str, name: &str) -> Result<(), Error> {
+        require((1..=self.longest).contains(&name.len()) && !name.contains(char::is_control), || {
+            format!("{what} must be 1 to {} bytes (limits.name), without control characters", self.longest)
+        })
+    }
+
+    pub fn check_field(self, field: Option<&str>) -> Result<(), Error> {
+        field.map_or(Ok(()), |field| self.check("field", field))
+    }
+}
+
+pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::Invalid(otherwise())) }
+}
+
+fn within(what: &str, value: i64, least: i64, most: i64) -> Result<i64, Error> {
+    require((least..=most).contains(&value), || format!("{what} must be from {least} to {most}")).map(|()| value)
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Increment {
+    /// The counter. It is needed in a list, and not allowed elsewhere.
+    pub name: Option<String>,
+    /// 1 if left out.
+    by: Option<Number>,
+    field: Option<String>,
+    /// Set only when the counter is created.
+    ttl: Option<Lifetime>,
+    /// Refuses a result below it, and a counter or field that does not exist.
+    min: Option<Number>,
+    /// Refuses a result above it.
+    max: Option<Number>,
+}
+
+impl Increment {
+    pub(super) fn checked(self, names: Names) -> Result<Add, Error> {
+        names.check_field(self.field.as_deref())?;
+        let [by, min, max] = [self.by, self.min, self.max].map(|number| number.map(|number| number.0));
+        require(min.zip(max).is_none_or(|(min, max)| min <= max), || "min must not be above max".into())?;
+        Ok(Add { by: by.unwrap_or(1.into()), field: self.field, ttl: self.ttl.map(Lifetime::millis), min, max })
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Increments {
+    #[schema(max_items = 10000)]
+    pub increments: Vec<Increment>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Assignment {
+    pub value: Number,
+    pub field: Option<String>,
+    /// If left out, a plain counter no longer expires, and one with fields keeps its expiry.
+    pub ttl: Option<Lifetime>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RateLimit {
+    #[schema(minimum = 1, maximum = 1_000_000_000_000_i64)]
+    pub limit: i64,
+    window: Lifetime,
+    /// 1 if left out, and at most the limit. 0 only reads what remains.
+    #[schema(minimum = 0)]
+    cost: Option<i64>,
+    algorithm: Option<Algorithm>,
+}
+
+impl RateLimit {
+    pub(super) fn checked(&self) -> Result<Spend, Error> {
+        let limit = within("limit", self.limit, 1, LARGEST_LIMIT)?;
+        let cost = within("cost, which can never be allowed above the limit,", self.cost.unwrap_or(1), 0, limit)?;
+        Ok(Spend { algorithm: self.algorithm.unwrap_or_default(), limit, window: self.window.millis(), cost })
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IdBlock {
+    /// 1 if left out. With a format, at most 10,000.
+    #[schema(minimum = 1, maximum = 1_000_000)]
+    count: Option<i64>,
+    /// Text with one `{}`, or `{:08}` to pad with zeros.
+    #[schema(examples("ORDER-{:08}"))]
+    pub format: Option<String>,
+}
+
+impl IdBlock {
+    pub(super) fn count(&self) -> Result<i64, Error> {
+        match self.format {
+            Some(_) => within("with a format, count", self.count.unwrap_or(1), 1, LARGEST_FORMATTED_BLOCK),
+            None => within("count", self.count.unwrap_or(1), 1, LARGEST_BLOCK),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    /// Shown to those who find the lock taken. It gives no right to it.
+    pub owner: String,
+    pub ttl: Lifetime,
+    /// How long to wait for the lock, up to 10m. If left out, not at all.
+    #[schema(examples("100ms"))]
+    wait: Option<String>,
+    /// The holder's, to enter again.
+    pub token: Option<String>,
+}
+
+impl Claim {
+    pub(super) fn wait(&self) -> Result<Duration, Error> {
+        let wait = self.wait.as_deref().map_or(Ok(Duration::ZERO), parse_wait).map_err(Error::Invalid)?;
+        require(wait <= LONGEST_WAIT, || "wait must be at most 10m; ask again to wait longer".into()).map(|()| wait)
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Extension {
+    /// Counted from now.
+    pub ttl: Lifetime,
+}

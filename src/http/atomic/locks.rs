@@ -1,0 +1,65 @@
+//! `/v1/locks`.
+
+use axum::Json;
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::Idempotency;
+use crate::atomic::input::{Claim, Extension};
+use crate::http::extract::{Body, Path};
+use crate::http::{ApiError, Routes, Shared};
+use crate::store::atomic::Grant;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(take_lock)).routes(routes!(renew_lock, release_lock))
+}
+
+/// Takes a lock or, with its token, enters it again.
+#[utoipa::path(post, path = "/v1/locks/{name}", tag = "locks",
+    params(("name" = String, Path), Idempotency), request_body = Claim,
+    responses(
+        (status = 200, description = "The lock is held.", body = Grant),
+        (status = 409, description = "Another holds it, or the token does not.", body = ApiError),
+        (status = 422, description = "The key was used for a different request.", body = ApiError),
+    ))]
+async fn take_lock(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Idempotency { key }: Idempotency,
+    Body(claim): Body<Claim>,
+) -> Result<Json<Grant>, ApiError> {
+    Ok(Json(api.app.atomics.lock(name, claim, key).await?))
+}
+
+/// Gives a held lock a new time to live.
+#[utoipa::path(put, path = "/v1/locks/{name}/{token}", tag = "locks",
+    params(("name" = String, Path), ("token" = String, Path), Idempotency), request_body = Extension,
+    responses(
+        (status = 200, description = "The lock is still held.", body = Grant),
+        (status = 409, description = "The token does not hold the lock.", body = ApiError),
+        (status = 422, description = "The key was used for a different request.", body = ApiError),
+    ))]
+async fn renew_lock(
+    State(api): Shared,
+    Path((name, token)): Path<(String, String)>,
+    Idempotency { key }: Idempotency,
+    Body(extension): Body<Extension>,
+) -> Result<Json<Grant>, ApiError> {
+    Ok(Json(api.app.atomics.renew(name, token, extension, key).await?))
+}
+
+/// Releases one hold of a lock.
+#[utoipa::path(delete, path = "/v1/locks/{name}/{token}", tag = "locks",
+    params(("name" = String, Path), ("token" = String, Path), Idempotency),
+    responses(
+        (status = 200, description = "The holds that are left. At 0 the lock is free.", body = Grant),
+        (status = 409, description = "The token does not hold the lock.", body = ApiError),
+        (status = 422, description = "The key was used for a different request.", body = ApiError),
+    ))]
+async fn release_lock(
+    State(api): Shared,
+    Path((name, token)): Path<(String, String)>,
+    Idempotency { key }: Idempotency,
+) -> Result<Json<Grant>, ApiError> {
+    Ok(Json(api.app.atomics.release(name, token, key).await?))
+}

@@ -1,0 +1,64 @@
+//! Counters, rate limits, id sequences and locks: what their handlers share.
+
+mod counters;
+mod ids;
+mod limits;
+mod locks;
+
+use axum::extract::FromRequestParts;
+use axum::http::{StatusCode, request::Parts};
+use utoipa::IntoParams;
+
+use super::{ApiError, Routes};
+use crate::atomic::{Error, Key};
+use crate::store::atomic::Refusal;
+
+const LONGEST_KEY: usize = 255;
+
+pub(super) fn routes() -> Routes {
+    counters::routes().merge(limits::routes()).merge(ids::routes()).merge(locks::routes())
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+struct Idempotency {
+    /// A repeat with the same key gives the first answer, and changes nothing.
+    #[param(rename = "Idempotency-Key", value_type = Option<String>, nullable = false, min_length = 1, max_length = 255)]
+    key: Option<Key>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Idempotency {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Idempotency, ApiError> {
+        match parts.headers.get("idempotency-key") {
+            Some(text) if !(1..=LONGEST_KEY).contains(&text.len()) => {
+                Err(ApiError::invalid(format!("Idempotency-Key must be 1 to {LONGEST_KEY} bytes, such as a UUID")))
+            }
+            text => Ok(Idempotency { key: text.map(|text| Key::new(text.as_bytes())) }),
+        }
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> ApiError {
+        let refusal = match error {
+            Error::Invalid(message) => return ApiError::invalid(message),
+            Error::Store(error) => return error.into(),
+            Error::Refused(refusal) => refusal,
+        };
+        let (status, code) = match refusal {
+            Refusal::Missing => (StatusCode::NOT_FOUND, "not_found"),
+            Refusal::BelowMin(_) => (StatusCode::CONFLICT, "below_min"),
+            Refusal::AboveMax(_) => (StatusCode::CONFLICT, "above_max"),
+            Refusal::Busy(_) => (StatusCode::CONFLICT, "lock_busy"),
+            Refusal::NotHeld => (StatusCode::CONFLICT, "lock_not_held"),
+            Refusal::Overflow => (StatusCode::UNPROCESSABLE_ENTITY, "overflow"),
+            Refusal::NotANumber => (StatusCode::UNPROCESSABLE_ENTITY, "not_a_number"),
+            Refusal::HasFields | Refusal::HasNoFields => (StatusCode::UNPROCESSABLE_ENTITY, "wrong_shape"),
+            Refusal::TooManyFields => (StatusCode::UNPROCESSABLE_ENTITY, "limit_exceeded"),
+            Refusal::KeyReused => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused"),
+        };
+        ApiError::new(status, code, refusal)
+    }
+}
