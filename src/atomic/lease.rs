@@ -13,10 +13,16 @@ use crate::store::atomic::{Answer, Kind, Millis, Op, Refusal, Request, unexpecte
 use crate::store::{Error, Store};
 
 /// 128 random bits, in hex.
-pub(super) fn random_token() -> Result<String, Error> {
+pub fn random_token() -> Result<String, Error> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|cause| Error::Unavailable(format!("there is no randomness: {cause}")))?;
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
+
+/// An owner's name: the host's, and the process id.
+pub fn this_process() -> String {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    format!("{}:{}", host.trim(), std::process::id())
 }
 
 /// How much of a TTL can be relied on, as the store's clock may run faster than ours.

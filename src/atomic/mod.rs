@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-pub use lease::{Lease, Renewal, Taken, watch};
+pub use lease::{Lease, Renewal, Taken, random_token, this_process, watch};
 
 use crate::settings::Settings;
 use crate::store::atomic::{

@@ -87,7 +87,8 @@ end
 
 function ops.merge(request, key)
   if request.content.value then
-    return ops.add({ by = request.content.value, ttl = request.ttl }, key)
+    local answer = ops.add({ by = request.content.value, ttl = request.ttl }, key)
+    return is_refusal(answer) and answer or '"done"'
   end
   local new_fields = 0
   for field, by in pairs(request.content.fields) do

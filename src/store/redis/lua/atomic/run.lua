@@ -17,7 +17,7 @@ local function run_once(request, key, fence_key, memo_key)
     return 0, answer
   elseif memo.keep == 'nothing' then
     call('DEL', memo_key)
-  elseif memo.keep ~= 'success' or not string.find(answer, '^{"refused"') then
+  elseif memo.keep ~= 'success' or not is_refusal(answer) then
     call('SET', memo_key, memo.digest .. answer, 'PX', memo.ttl)
   end
   return 0, answer

@@ -18,6 +18,10 @@ local function refused_with(cause, text)
   return '{"refused":{"' .. cause .. '":' .. cjson.encode(text) .. '}}'
 end
 
+local function is_refusal(answer)
+  return string.find(answer, '^{"refused"')
+end
+
 local clock
 local function microseconds()
   if not clock then

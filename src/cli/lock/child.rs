@@ -1,0 +1,100 @@
+//! The command that runs under a lock. It stays in our process group, so that it keeps the
+//! terminal; to stop all that it has started, its descendants are looked up in `/proc`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use tokio::process::Command;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::time::{Instant, sleep};
+
+const PASSED_ON: [Signal; 4] = [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT];
+
+pub(super) struct Child {
+    process: tokio::process::Child,
+    /// As in [`PASSED_ON`].
+    signals: Vec<unix::Signal>,
+}
+
+impl Child {
+    /// `words` is not empty.
+    pub fn start(words: &[OsString], variables: [(&str, &String); 3]) -> io::Result<Child> {
+        let listen = |signal: &Signal| unix::signal(SignalKind::from_raw(signal.as_raw()));
+        let signals = PASSED_ON.iter().map(listen).collect::<io::Result<_>>()?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(variables);
+        // If we are killed, nothing renews the lock, so the command must end too.
+        // SAFETY: between fork and exec, the closure makes one system call and allocates nothing.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
+        }
+        Ok(Child { process: command.spawn()?, signals })
+    }
+
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.process.id()?.try_into().ok()?)
+    }
+
+    /// Passes signals on until the command ends, and gives its status as a shell would.
+    pub async fn wait(&mut self) -> io::Result<u8> {
+        loop {
+            let signal = tokio::select! {
+                status = self.process.wait() => {
+                    let status = status?;
+                    return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8);
+                }
+                (_, place, _) = select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))) => PASSED_ON[place],
+            };
+            // A terminal has sent these two to the command as well.
+            if !(matches!(signal, Signal::INT | Signal::QUIT) && io::stdin().is_terminal()) {
+                send(self.pid().as_slice(), signal);
+            }
+        }
+    }
+
+    /// SIGTERM to the command and its descendants, and after `grace` SIGKILL to those that are left.
+    pub async fn stop(&mut self, grace: Duration) {
+        let (mut family, deadline) = (with_descendants(self.pid().as_slice()), Instant::now() + grace);
+        send(&family, Signal::TERM);
+        while !family.is_empty() && Instant::now() < deadline {
+            sleep(Duration::from_millis(50).min(deadline - Instant::now())).await;
+            family = with_descendants(&family);
+        }
+        send(&family, Signal::KILL);
+        self.process.kill().await.ok();
+    }
+}
+
+fn send(processes: &[Pid], signal: Signal) {
+    processes.iter().for_each(|pid| kill_process(*pid, signal).unwrap_or_default());
+}
+
+/// Those of `roots` that still run, and all below them.
+fn with_descendants(roots: &[Pid]) -> Vec<Pid> {
+    let running: Vec<(Pid, Option<Pid>)> = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| {
+            let entry = entry.ok()?;
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            let stat = std::fs::read(entry.path().join("stat")).ok()?;
+            // The state and the parent follow the program's name, which may hold anything.
+            let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace();
+            fields.next().filter(|state| *state != "Z")?;
+            Some((pid, Pid::from_raw(fields.next()?.parse().ok()?)))
+        })
+        .collect();
+    let mut family: Vec<Pid> = running.iter().map(|process| process.0).filter(|pid| roots.contains(pid)).collect();
+    let mut searched = 0;
+    while let Some(parent) = family.get(searched).copied() {
+        let children = running.iter().filter(|process| process.1 == Some(parent) && !roots.contains(&process.0));
+        family.extend(children.map(|process| process.0));
+        searched += 1;
+    }
+    family
+}
