@@ -39,19 +39,16 @@ impl Clash {
     }
 }
 
-/// Whether a new family may have this name. `form_of` looks up the others.
-pub(super) fn check_name(name: &str, form: Form, form_of: impl Fn(&str) -> Option<Form>) -> Result<(), Clash> {
+/// The families whose lines would share a name with this one's. `find` looks a family up by its name.
+pub(super) fn rivals(name: &str, form: Form, find: impl Fn(&str) -> Option<(u32, Form)>) -> Result<Vec<u32>, Clash> {
     let own = || form.suffixes().iter().map(|suffix| [name, suffix].concat());
     if name.starts_with("tallyd_") || own().any(|name| name.starts_with("tallyd_")) {
         return Err(Clash::Reserved);
     }
-    let is_taken = |suffix: &&str| {
-        name.strip_suffix(suffix).and_then(&form_of).is_some_and(|other| other.suffixes().contains(suffix))
-    };
-    if Form::Histogram.suffixes().iter().any(is_taken) || own().any(|name| form_of(&name).is_some()) {
-        return Err(Clash::Suffix);
-    }
-    Ok(())
+    let owner =
+        |suffix: &&str| name.strip_suffix(suffix).and_then(&find).filter(|other| other.1.suffixes().contains(suffix));
+    let owners = Form::Histogram.suffixes().iter().filter_map(owner);
+    Ok(owners.chain(own().filter_map(|name| find(&name))).map(|rival| rival.0).collect())
 }
 
 #[derive(Debug, Default)]

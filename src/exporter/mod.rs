@@ -19,8 +19,8 @@ use clash::{Clash, Clashes};
 use total::{Form, Total};
 
 const NONE: u32 = u32::MAX;
-/// The birth of a member whose family has changed its form. Its labels were settled for the old
-/// form and may not suit the new, so it takes no samples until it is registered again.
+/// The birth of a member whose family has given way after a reload. Its labels may not suit a new
+/// form, so it is off the page and takes no samples until it is registered again.
 const HIDDEN: u32 = u32::MAX;
 
 /// One series of the page. Series that are the same after sanitising share it.
@@ -93,9 +93,11 @@ impl Exporter {
         let key = family.to_le_bytes();
         let id = match self.members.find(&key, labels.as_bytes()) {
             Some(id) => {
-                self.clashes.report(Clash::Merged, series);
-                if self.members[id].born == HIDDEN {
+                if self.members[id].born != HIDDEN {
+                    self.clashes.report(Clash::Merged, series);
+                } else {
                     self.members[id].born = self.scrapes;
+                    self.restart(id, Total::new(form, &self.families[family].shape));
                 }
                 id
             }
@@ -137,9 +139,12 @@ impl Exporter {
         if let Some(id) = found.filter(|id| self.families[*id].generation == generation) {
             return if self.families[id].form == form { Ok(id) } else { Err(Clash::Type) };
         }
-        clash::check_name(name, form, |name| {
-            self.families.find(name.as_bytes(), &[]).map(|id| self.families[id].form)
-        })?;
+        let find = |name: &str| self.families.find(name.as_bytes(), &[]).map(|id| (id, self.families[id].form));
+        let rivals = clash::rivals(name, form, find)?;
+        if rivals.iter().any(|rival| self.families[*rival].generation == generation) {
+            return Err(Clash::Suffix);
+        }
+        rivals.into_iter().for_each(|rival| self.hide(rival));
         let mut family = Family { shape: shape.clone(), first: NONE, born: self.scrapes, generation, form };
         let Some(id) = found else { return Ok(self.families.insert(name.as_bytes(), &[], family)) };
         let old = &self.families[id];
@@ -147,13 +152,16 @@ impl Exporter {
         if old.form == form && (form != Form::Histogram || old.shape.observer == shape.observer) {
             family.born = old.born;
         } else {
-            for member in self.members_of(id) {
-                (self.members[member].expires, self.members[member].born) = (0, HIDDEN);
-                self.restart(member, Total::new(form, shape));
-            }
+            self.hide(id);
         }
         self.families[id] = family;
         Ok(id)
+    }
+
+    fn hide(&mut self, family: u32) {
+        for member in self.members_of(family) {
+            (self.members[member].expires, self.members[member].born) = (0, HIDDEN);
+        }
     }
 
     fn members_of(&self, family: u32) -> Vec<u32> {

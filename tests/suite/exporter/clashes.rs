@@ -82,6 +82,18 @@ fn the_first_to_arrive_keeps_its_name_and_history_keeps_both() {
 }
 
 #[test]
+fn a_reload_that_drops_the_winner_shows_the_loser() {
+    for winner in ["t.count:1|c", "t_:1|c"] {
+        let rig = Rig::new("mappings: [{match: t_, name: t}]");
+        rig.send(&format!("{winner}\nt:2|h"));
+        assert_eq!(rig.page().samples.len(), 1);
+        rig.reload("mappings: [{match: t_, action: drop}, {match: t.count, action: drop}]");
+        rig.send(&format!("{winner}\nt:3|h"));
+        assert_eq!((rig.page().types.len(), rig.page().samples["t_sum"]), (1, 3.0));
+    }
+}
+
+#[test]
 fn the_page_is_valid_whatever_happens_before_and_during_a_scrape() {
     for seed in 0..20 {
         let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(MAPPINGS[seed as usize % 3]));
