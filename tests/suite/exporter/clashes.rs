@@ -18,7 +18,7 @@ const MAPPINGS: [&str; 3] = [
 ];
 
 /// A line from a small world in which nearly everything meets something else.
-pub fn awkward_line(random: &mut Rng) -> String {
+fn awkward_line(random: &mut Rng) -> String {
     let mut pick = |words: &'static str| {
         let words: Vec<_> = words.split(' ').collect();
         words[random.usize(..words.len())]
@@ -95,7 +95,9 @@ fn a_reload_that_drops_the_winner_shows_the_loser() {
 
 #[test]
 fn the_page_is_valid_whatever_happens_before_and_during_a_scrape() {
-    for seed in 0..20 {
+    // Long lines cut the page into several pieces, between which anything can happen.
+    let (padding, mut most_pieces) = ("x".repeat(400), 0);
+    for seed in 0..12 {
         let (mut random, mut rig) = (Rng::with_seed(seed), Rig::new(MAPPINGS[seed as usize % 3]));
         let mut stir = |rig: &mut Rig| {
             match random.u8(..4) {
@@ -103,18 +105,20 @@ fn the_page_is_valid_whatever_happens_before_and_during_a_scrape() {
                 1 => rig.reload(MAPPINGS[random.usize(..3)]),
                 _ => {}
             }
-            (0..random.usize(..600)).for_each(|_| rig.send(&awkward_line(&mut random)));
+            (0..random.usize(..300)).for_each(|_| rig.send(&format!("{}|#pad:{padding}", awkward_line(&mut random))));
         };
-        for _ in 0..4 {
+        for _ in 0..3 {
             stir(&mut rig);
-            let (mut scrape, mut text) = (rig.aggregator.begin_scrape(rig.now), String::new());
+            let (mut scrape, mut pieces) = (rig.aggregator.begin_scrape(rig.now), Vec::new());
             while let Some(piece) = rig.aggregator.next_piece(&mut scrape) {
-                text.push_str(&piece);
+                pieces.push(piece);
                 stir(&mut rig);
             }
-            assert!(!Page::parse(&text).types.keys().any(|name| name.starts_with("tallyd_")), "seed {seed}");
+            assert!(!Page::parse(&pieces.concat()).types.keys().any(|name| name.starts_with("tallyd_")), "seed {seed}");
+            most_pieces = most_pieces.max(pieces.len());
         }
     }
+    assert!(most_pieces > 3);
 }
 
 #[test]
