@@ -1,1 +1,70 @@
-//! `tallyd migrate`.
+//! `tallyd migrate`: its flags, its progress bar and its last words.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+use super::output;
+use crate::migrate::{self, Outcome, Report, Request};
+use crate::settings::{Sources, StoreUrl};
+
+const BAR: &str = "{prefix} [{bar:30}] {human_pos}/{human_len}, {eta} left {wide_msg}";
+
+/// Add one store's history, sessions and counters to another; safe to interrupt and repeat
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The store to read: embedded (the data directory), embedded:DIR, or a Redis URL. It is left as it is
+    #[arg(long, value_name = "URL")]
+    from: String,
+    /// The store to add to, in the same forms
+    #[arg(long, value_name = "URL")]
+    to: String,
+    /// If the stores differ in retention, keep only the buckets that both retain
+    #[arg(long)]
+    shorten: bool,
+    /// The settings file, for [redis] and the data directory [default: /etc/tallyd/config.toml, if it exists]
+    #[arg(long, value_name = "FILE", env = "TALLYD_CONFIG")]
+    config: Option<PathBuf>,
+    /// This host's data directory [default: the daemon's]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+}
+
+/// Fails, after all else is moved, if something could not be.
+pub fn run(args: Args) -> super::Outcome {
+    // Not read by clap, which would repeat a bad URL with its password.
+    let url = |flag, text: &str| text.parse::<StoreUrl>().map_err(|cause| format!("bad {flag}: {cause}"));
+    let request = Request { from: url("--from", &args.from)?, to: url("--to", &args.to)?, shorten: args.shorten };
+    let mut sources = Sources::new(args.config);
+    args.data_dir.into_iter().for_each(|dir| sources.flag("--data-dir", "data_dir", dir));
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(BAR)?.progress_chars("=> "));
+    let report = migrate::run(&request, &sources.load()?, crate::daemon::runtime()?.handle(), &bar);
+    bar.finish_and_clear();
+    let report = report?;
+    report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+    output::say(summary(&request, &report))?;
+    match report.left_behind {
+        0 => Ok(ExitCode::SUCCESS),
+        count => {
+            Err(format!("{count} of them could not be moved, and are only in the source; see the warnings").into())
+        }
+    }
+}
+
+fn summary(request: &Request, report: &Report) -> String {
+    let Request { from, to, .. } = request;
+    let [series, buckets, sessions, counters] =
+        [report.series, report.buckets, report.sessions, report.counters].map(HumanCount);
+    let moved =
+        format!("(series: {series}, buckets: {buckets}, sessions: {sessions}, counters and sequences: {counters})");
+    match report.outcome {
+        Outcome::Empty => format!("{from} is empty; nothing changed"),
+        Outcome::Moved => format!("added {from} to {to} {moved}"),
+        Outcome::Resumed => format!("resumed, and added the rest of {from} to {to} {moved}"),
+        Outcome::MovedBefore(time) => {
+            let time = jiff::Timestamp::from_microsecond(time).unwrap_or_default();
+            format!("{from} was already migrated to {to}, as of {time:.0}; nothing changed")
+        }
+    }
+}

@@ -55,6 +55,7 @@ enum Command {
     Check(check::Args),
     Explain(explain::Args),
     Demo(demo::Args),
+    Migrate(migrate::Args),
     /// Print a shell's completion script
     Completions {
         shell: clap_complete::Shell,
@@ -108,6 +109,7 @@ fn dispatch(cli: Cli) -> Outcome {
         Some(Command::Check(args)) => check::run(args),
         Some(Command::Explain(args)) => explain::run(args),
         Some(Command::Demo(args)) => demo::run(args),
+        Some(Command::Migrate(args)) => migrate::run(args),
         Some(Command::Completions { shell }) => completions(shell),
     }
 }
