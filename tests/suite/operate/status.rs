@@ -53,14 +53,16 @@ fn status_answers_while_the_store_is_away() {
 #[test]
 fn kernel_drops_come_with_their_remedy() {
     let daemon = Setup::new().set("ingest.receive_buffer", "4KiB").start();
+    // The kernel charges each datagram several hundred bytes.
+    let sent = daemon.metric("tallyd_udp_receive_buffer_bytes") as u64 / 50;
     daemon.process.signal(Signal::STOP);
-    (0..2000).for_each(|_| daemon.send("n:1|c"));
+    (0..sent).for_each(|_| daemon.send("n:1|c"));
     daemon.process.signal(Signal::CONT);
     let counted = || {
         let status = daemon.get("/v1/status").json();
         status["drops"]["udp"].as_u64().unwrap() + status["lines"]["received"].as_u64().unwrap()
     };
-    await_eq(counted, 2000);
+    await_eq(counted, sent);
     assert_has(problem(&daemon, "udp_drops")["remedy"].as_str().unwrap(), &["ingest.receive_buffer"]);
 }
 
