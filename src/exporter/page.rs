@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::text::{number_label, push_header, push_sample};
 use super::total::Total;
-use super::{Exporter, Family, seconds};
+use super::{Exporter, Family, Handle, seconds};
 use crate::mapping::{Observer, Shape};
-use crate::model::{Micros, Value};
+use crate::model::{Micros, Number, Value};
 
 const PIECE_BYTES: usize = 64 << 10;
 const PIECE_MEMBERS: usize = 4096;
@@ -19,7 +19,7 @@ pub struct Scrape {
     now: Micros,
     next_family: u32,
     /// Members of the family before `next_family` that are still to be shown.
-    members: Vec<u32>,
+    members: Vec<Handle>,
     has_header: bool,
     /// The `quantile` or `le` labels of the last shape met.
     marks: (Option<Arc<Shape>>, Vec<String>),
@@ -44,13 +44,11 @@ impl Exporter {
         for _ in 0..PIECE_MEMBERS {
             if let Some(member) = scrape.members.pop() {
                 self.push_member(&mut out, scrape, member);
-            } else if scrape.next_family >= self.families.id_bound() {
+            } else if scrape.next_family >= self.families.by_name.id_bound() {
                 return (!out.is_empty()).then_some(out);
             } else {
-                if self.families.get(scrape.next_family).is_some() {
-                    (scrape.members, scrape.has_header) = (self.members_of(scrape.next_family), false);
-                }
-                scrape.next_family += 1;
+                scrape.members.extend(self.families.members(scrape.next_family));
+                (scrape.next_family, scrape.has_header) = (scrape.next_family + 1, false);
             }
             if out.len() >= PIECE_BYTES {
                 break;
@@ -59,19 +57,20 @@ impl Exporter {
         Some(out)
     }
 
-    fn push_member(&self, out: &mut String, scrape: &mut Scrape, id: u32) {
-        let Some(member) = self.members.get(id) else { return };
-        let Family { shape, born, form, .. } = &self.families[member.family];
+    fn push_member(&self, out: &mut String, scrape: &mut Scrape, handle: Handle) {
+        let Some((member, family)) = self.families.get(handle) else { return };
+        let Family { shape, born, form, .. } = &self.families.by_name[family];
         if member.born.max(*born) >= scrape.number || member.expires <= seconds(scrape.now) {
             return;
         }
-        let name = self.families.text(member.family);
-        let labels = str::from_utf8(&self.members.key(id)[4..]).unwrap_or_default();
+        let (name, labels) = (self.families.by_name.text(family), self.families.labels(handle));
         if !std::mem::replace(&mut scrape.has_header, true) {
             push_header(out, name, form.type_name(), &shape.help);
         }
         let (sum, count) = match &member.total {
-            Total::Counter(number) => return push_sample(out, [name, ""], [labels, ""], *number),
+            &Total::Counter(whole, fraction) => {
+                return push_sample(out, [name, ""], [labels, ""], Number { whole: whole.into(), fraction });
+            }
             Total::Gauge(current) => return push_sample(out, [name, ""], [labels, ""], current.value),
             Total::Set(window) => {
                 let unique =

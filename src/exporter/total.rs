@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::mapping::{Observer, Shape};
-use crate::model::{Current, Kind, Micros, Number, Timer, Unit, Value};
+use crate::model::{Current, Kind, Micros, Timer, Unit, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
@@ -129,7 +129,8 @@ impl Window {
 
 #[derive(Debug)]
 pub(super) enum Total {
-    Counter(Number),
+    /// What is whole, and what is fractional or past 64 bits.
+    Counter(u64, f64),
     Gauge(Current),
     Set(Box<Window>),
     Summary(Box<Window>),
@@ -139,7 +140,7 @@ pub(super) enum Total {
 impl Total {
     pub fn new(form: Form, shape: &Shape) -> Total {
         match (form, &shape.observer) {
-            (Form::Counter, _) => Total::Counter(Number::default()),
+            (Form::Counter, _) => Total::Counter(0, 0.0),
             (Form::Gauge, _) => Total::Gauge(Current::default()),
             (Form::Set, _) => Total::Set(Box::default()),
             (_, Observer::Summary(_)) => Total::Summary(Box::default()),
@@ -148,18 +149,17 @@ impl Total {
     }
 
     /// False if the value is of another shape, as it can be across a reload.
-    pub fn add<'a>(
-        &mut self,
-        value: &Value,
-        counted: Option<&Histogram>,
-        shape: impl Fn() -> &'a Shape,
-        now: Micros,
-    ) -> bool {
+    pub fn add(&mut self, value: &Value, counted: Option<&Histogram>, shape: &Shape, now: Micros) -> bool {
         match (self, value, counted) {
-            (Total::Counter(total), Value::Counter(number), _) => *total += *number,
+            (Total::Counter(whole, rest), Value::Counter(more), _) => {
+                match u64::try_from(more.whole).ok().and_then(|more| whole.checked_add(more)) {
+                    Some(sum) => (*whole, *rest) = (sum, *rest + more.fraction),
+                    None => *rest += more.as_f64(),
+                }
+            }
             (Total::Gauge(current), Value::Gauge(gauge), _) => drop(gauge.resolve(current)),
-            (Total::Set(window), Value::Set(_), _) => window.add(value, shape(), now),
-            (Total::Summary(window), Value::Timer(timer), _) => window.add_timer(value, timer, shape(), now),
+            (Total::Set(window), Value::Set(_), _) => window.add(value, shape, now),
+            (Total::Summary(window), Value::Timer(timer), _) => window.add_timer(value, timer, shape, now),
             (Total::Histogram(total), _, Some(more)) if total.bounds == more.bounds => {
                 total.weights.iter_mut().zip(&more.weights).for_each(|(weight, more)| *weight += more);
                 total.sum += more.sum;
@@ -171,7 +171,7 @@ impl Total {
 
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Total::Counter(_) | Total::Gauge(_) => 0,
+            Total::Counter(..) | Total::Gauge(_) => 0,
             Total::Histogram(histogram) => size_of::<Histogram>() + 8 * histogram.weights.len(),
             Total::Set(window) | Total::Summary(window) => {
                 size_of::<Window>() + window.slices.iter().map(|slice| 160 + slice.1.heap_bytes()).sum::<usize>()

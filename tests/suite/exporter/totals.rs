@@ -49,6 +49,11 @@ fn counters_never_fall_and_outlast_idleness() {
     assert_eq!(rig.page().lines(), ["hits 9", "level 3"]);
     rig.send("hits:0.5|c\nlevel:+1|g");
     assert_eq!(rig.page().lines(), ["hits 9.5", "level 4"]);
+    for _ in 0..4 {
+        rig.send("hits:9000000000000000000|c");
+        rig.wait(1);
+    }
+    assert_eq!(rig.page().samples["hits"], 3.6e19, "past 64 bits it loses only precision");
 }
 
 #[test]
