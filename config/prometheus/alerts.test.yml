@@ -46,11 +46,11 @@ tests:
             exp_annotations:
               summary: "bad rejects over 1% of its lines. `tallyd status` shows examples."
 
-  # It ends after a quarter of an hour.
+  # A good reload ends it.
   - interval: 1m
     input_series:
-      - {series: 'tallyd_reload_failures_total{job="tallyd",instance="bad"}', values: 0x15 1x5}
-      - {series: 'tallyd_reload_failures_total{job="tallyd",instance="good"}', values: 0 1x20}
+      - {series: 'tallyd_reload_refused{job="tallyd",instance="bad"}', values: 0x15 1x5}
+      - {series: 'tallyd_reload_refused{job="tallyd",instance="good"}', values: 1x15 0x5}
     alert_rule_test:
       - alertname: TallydReloadFailed
         eval_time: 20m
