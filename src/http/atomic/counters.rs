@@ -69,7 +69,7 @@ fn field_of(params: &Params) -> Result<Option<String>, ApiError> {
 
 /// Adds to a counter, or to one of its fields.
 #[utoipa::path(post, path = "/v1/counters/{name}/incr", tag = "counters",
-    params(("name" = String, Path), Idempotency), request_body = Option<Increment>,
+    params(("name" = String, Path), Idempotency), request_body = Increment,
     responses(
         (status = 200, description = "The new value.", body = CounterValue),
         (status = 404, description = "With `min`, the counter or field does not exist.", body = ApiError),

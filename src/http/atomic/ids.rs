@@ -15,7 +15,7 @@ pub(super) fn routes() -> Routes {
 
 /// Issues the next id of a sequence, or a block of them.
 #[utoipa::path(post, path = "/v1/ids/{entity}", tag = "ids",
-    params(("entity" = String, Path), Idempotency), request_body = Option<IdBlock>,
+    params(("entity" = String, Path), Idempotency), request_body = IdBlock,
     responses(
         (status = 200, description = "Ids that are never issued again.", body = Ids),
         (status = 422, description = "The key was used for a different request.", body = ApiError),

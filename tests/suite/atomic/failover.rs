@@ -97,3 +97,18 @@ fn numbers_pass_those_that_a_cluster_lost() {
     }
     assert_beyond(draw(&daemon), before);
 }
+
+#[test]
+fn numbers_jump_when_a_clusters_replicas_take_over() {
+    let mut cluster = Cluster::start(1);
+    let daemon = Setup::new().store(&cluster.url()).start();
+    let (before, start) = (draw(&daemon), tallyd::clock::now());
+    cluster.nodes[..3].iter_mut().for_each(|primary| primary.process.kill());
+    cluster.nodes[3..].iter().for_each(|replica| replica.run::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]));
+    for node in &cluster.nodes[3..] {
+        await_eq(|| node.run::<String>(&["CLUSTER", "INFO"]).contains("cluster_slots_ok:16384"), true);
+    }
+    let after = draw(&daemon);
+    assert_beyond(after, before);
+    assert!(after.iter().all(|number| *number > start), "{after:?}");
+}
