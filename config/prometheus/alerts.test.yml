@@ -49,7 +49,7 @@ tests:
   # A good reload ends it.
   - interval: 1m
     input_series:
-      - {series: 'tallyd_reload_refused{job="tallyd",instance="bad"}', values: 0x15 1x5}
+      - {series: 'tallyd_reload_refused{job="tallyd",instance="bad"}', values: 0x15 2x5}
       - {series: 'tallyd_reload_refused{job="tallyd",instance="good"}', values: 1x15 0x5}
     alert_rule_test:
       - alertname: TallydReloadFailed

@@ -25,7 +25,7 @@ groups:
           summary: "{{ $labels.instance }} rejects over 1% of its lines. `tallyd status` shows examples."
 
       - alert: TallydReloadFailed
-        expr: tallyd_reload_refused == 1
+        expr: tallyd_reload_refused > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused a reload, and would not start again. Run `tallyd check`."
