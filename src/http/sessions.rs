@@ -37,14 +37,14 @@ impl From<Error> for ApiError {
 #[into_params(parameter_in = Path)]
 struct OfPool {
     /// Has no braces or control characters, and does not end in `.end`.
-    #[param(min_length = 1, max_length = 256, example = "web")]
+    #[param(min_length = 1, max_length = 256, pattern = r"^[^{}\x00-\x1f\x7f-\x9f]+$", example = "web")]
     pool: String,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 struct OfSession {
-    #[param(min_length = 1, max_length = 256, example = "web")]
+    #[param(min_length = 1, max_length = 256, pattern = r"^[^{}\x00-\x1f\x7f-\x9f]+$", example = "web")]
     pool: String,
     #[param(min_length = 1, max_length = 512, example = "5f0c2a9e")]
     id: String,

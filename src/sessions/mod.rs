@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use futures_util::{StreamExt, stream};
 use metrics::{Counter, counter, describe_counter};
 
+use crate::atomic::random_token;
 use crate::model::{Batch, Micros, SessionEvent};
 use crate::settings::Settings;
 use crate::store::sessions::{EVENTS_PER_STEP, Event, Recorded, Terms};
@@ -204,11 +205,6 @@ impl Sessions {
             }
         }
     }
-}
-
-fn random_token() -> Result<String, store::Error> {
-    let half = || getrandom::u64().map_err(|cause| store::Error::Unavailable(cause.to_string()));
-    Ok(format!("{:016x}{:016x}", half()?, half()?))
 }
 
 fn check_pool(pool: &str) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
 use super::{STEPS_AT_ONCE, Sessions};
-use crate::atomic::{Lease, Taken};
+use crate::atomic::{Lease, Taken, this_process};
 use crate::model::{self, Items, Kind, Micros, Minute, Series, Stat, Steps, Value, minute_of};
 use crate::store::sessions::{Pruned, UpkeepError};
 use crate::store::{self, Store, Turn};
@@ -61,8 +61,7 @@ impl Sessions {
     pub async fn reconcile(self: Arc<Self>, stop: impl Future<Output = ()> + Send) {
         let (meters, mut stop) = (Meters::new(), pin!(stop));
         let ttl = self.settings.sessions.reconcile_interval.duration().clamp(LEASE_TTLS[0], LEASE_TTLS[1]);
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let owner = format!("{} (process {})", host.trim(), std::process::id());
+        let owner = this_process();
         loop {
             match Lease::take(self.store.clone(), "reconciler", &owner, ttl).await {
                 Ok(Taken::Held(lease)) => {
