@@ -68,7 +68,6 @@ impl Params {
 }
 
 /// A path's variable parts.
-#[allow(dead_code)]
 pub(super) struct Path<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
@@ -80,8 +79,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
     }
 }
 
-/// A JSON body, whatever its `Content-Type`. No body reads as `{}`.
-#[allow(dead_code)]
+/// A JSON body, whatever its `Content-Type`. No body, or `null`, reads as `{}`.
 pub(super) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
@@ -104,7 +102,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
             check(bytes.len() as u64)?;
         }
         let json = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
-            [] => b"{}",
+            [] | b"null" => b"{}",
             json @ [b'{', ..] => json,
             _ => return Err(ApiError::invalid("the body must be a JSON object")),
         };

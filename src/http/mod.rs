@@ -56,6 +56,7 @@ struct Api {
     reader: Reader,
     reads: Arc<Semaphore>,
     body_limit: Limit,
+    rollup_limit: Limit,
 }
 
 type Shared = axum::extract::State<Arc<Api>>;
@@ -80,7 +81,9 @@ async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -
 pub fn router(app: App) -> Router {
     let limits = &app.settings.limits;
     let (reader, body_limit) = (Reader::new(app.store.clone(), limits), Limit::new("body", limits.body.0));
-    let api = Arc::new(Api { app, reader, reads: Arc::new(Semaphore::new(READS_AT_ONCE)), body_limit });
+    let rollup_limit = Limit::new("rollup_series", limits.rollup_series as u64);
+    let reads = Arc::new(Semaphore::new(READS_AT_ONCE));
+    let api = Arc::new(Api { app, reader, reads, body_limit, rollup_limit });
     let gzip = CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(
         SizeAbove::new(1024).and(tower_http::compression::predicate::NotForContentType::new("application/x-ndjson")),
     );

@@ -57,7 +57,7 @@ async fn rollups(State(api): Shared, params: Params) -> Result<Response, ApiErro
 }
 
 fn read(api: &Api, names: &[Pattern], filter: Selector, by: Option<Vec<String>>) -> Result<Page, ApiError> {
-    let limit = &crate::telemetry::Limit::new("rollup_series", api.app.settings.limits.rollup_series as u64);
+    let limit = &api.rollup_limit;
     let selectors: Vec<_> = names.iter().map(|name| Selector { name: name.clone(), ..filter.clone() }).collect();
     let most_read = api.app.settings.limits.buckets / (2 * Step::ALL.len() as u64);
     let chosen = Chosen::search(&*api.app.store, &selectors, by.as_deref(), limit, most_read)?;

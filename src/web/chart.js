@@ -82,7 +82,7 @@ class Chart extends HTMLElement {
     const margin = bars || xs.length === 1 ? gap / 2 : 0;
     return {
       ...this.size(),
-      padding: [12, 16, 0, 0],
+      padding: [12, 22, 0, 0],
       legend: { show: false },
       cursor: {
         y: false,

@@ -39,7 +39,8 @@ async function draw() {
   const [view, began] = [currentView(), performance.now()];
   const content = await (view.needsMetric && !param("name") ? overview : view.draw)(signal).catch(failure);
   if (signal.aborted) return;
-  refill(main, [content, el("p", { className: "note updated" }, `Updated at ${new Date().toLocaleTimeString()}`)]);
+  const time = new Date().toLocaleTimeString(undefined, { hourCycle: "h23", timeZoneName: "short" });
+  refill(main, [content, el("p", { className: "note updated" }, `Updated at ${time}`)]);
   main.ariaBusy = null;
   const rest = Math.min(12 * REFRESH_MS, REST * (performance.now() - began));
   timer = setTimeout(refresh, Math.max(REFRESH_MS, rest));

@@ -41,7 +41,7 @@ function summary({ store, spool, lines, drops, series }) {
     tile("Lines rejected", alarm(lines.rejected)),
     tile("UDP drops", alarm(drops.udp)),
     tile("Live series", figure(series)),
-    tile("Waiting in the spool", bytes(spool.bytes)),
+    tile("Spool", bytes(spool.bytes)),
   );
 }
 

@@ -30,7 +30,8 @@ export async function overview(signal) {
 /** @param {Name} metric @param {AbortSignal} signal */
 async function glance(metric, signal) {
   const { series, next } = await get("series", { ...metric, limit: String(MOST_SERIES) }, signal);
-  const answer = next ? null : await get("query", { ...metric, by: "" }, signal);
+  // A name whose answer is refused must not hide the others. Opening it gives the reason.
+  const answer = next ? null : await get("query", { ...metric, by: "" }, signal).catch(() => null);
   const line = answer?.series.find((line) => line.name === metric.name);
   const [field, note] = SHOWN[metric.type];
   const isSum = metric.type === "gauge" && series.length > 1;
@@ -47,7 +48,7 @@ async function glance(metric, signal) {
           ),
           sparkline(line, field),
         ]
-      : div("value", span("note", `Over ${MOST_SERIES} series. Open it to chart them.`)),
+      : div("value", span("note", `${next ? `Over ${MOST_SERIES} series` : "Not read"}. Open it for more.`)),
   );
 }
 

@@ -17,7 +17,7 @@ const gaugeOf = (pool) => ({ name: pool.gauge, type: "gauge" });
 export async function sessions(signal) {
   const { active, pools } = await get("sessions", {}, signal);
   if (!pools.length) {
-    const text = "A session is live from its first heartbeat until they stop. This is one for the pool web:";
+    const text = "A session is live from its first heartbeat until they stop. With the default prefix, this is one:";
     return invitation("No live sessions", [[text, "send", "'sessions.web:user-42|s'"]], signal);
   }
   const others = pools.sort((one, other) => other.active - one.active).slice(CHARTS);

@@ -4,7 +4,15 @@ import { get } from "../api.js";
 import { div, el } from "../dom.js";
 import { command } from "../parts.js";
 
-const USUAL = "127.0.0.1:8125";
+const USUAL = "udp 127.0.0.1:8125";
+
+/** How a command on the daemon's host reaches a listener, such as `udp 0.0.0.0:9125`. @param {string} listener */
+function flagsFor(listener) {
+  const local = listener.replace(" 0.0.0.0:", " 127.0.0.1:").replace(" [::]:", " [::1]:");
+  const [kind, address] = local.split(/ (.*)/);
+  const quoted = /^[\w./:-]+$/.test(address) ? address : `'${address.replaceAll("'", "'\\''")}'`;
+  return local === USUAL ? [] : [`--${kind}`, quoted];
+}
 
 /**
  * @param {string} title
@@ -13,9 +21,7 @@ const USUAL = "127.0.0.1:8125";
  */
 export async function invitation(title, steps, signal) {
   const { listeners } = await get("status", {}, signal);
-  const udp = listeners.find((listener) => listener.startsWith("udp "))?.slice(4) ?? USUAL;
-  const address = udp.replace(/^0\.0\.0\.0:/, "127.0.0.1:").replace("[::]", "[::1]");
-  const flags = address === USUAL ? [] : ["--udp", address.startsWith("[") ? `'${address}'` : address];
+  const flags = flagsFor(listeners[0] ?? USUAL);
   return div(
     "card welcome",
     el("img", { src: "assets/icon.svg", alt: "", width: 48, height: 48 }),
