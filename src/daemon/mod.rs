@@ -46,6 +46,8 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error(transparent)]
     DataDir(#[from] data_dir::Error),
+    #[error("{0}; use sudo, or --config /dev/null for the defaults. The service needs the group tallyd and mode 0640")]
+    Denied(settings::Error),
     #[error("{0}")]
     Exposed(String),
     #[error("cannot start: {0}")]
@@ -54,7 +56,14 @@ pub enum Error {
 
 /// All that can be checked without touching a socket or a store.
 pub fn load(sources: &Sources) -> Result<(Settings, Mapping), Error> {
-    let settings = sources.load()?;
+    let settings = sources.load().map_err(|error| match &error {
+        settings::Error::Unreadable { path, cause, .. }
+            if cause.kind() == std::io::ErrorKind::PermissionDenied && sources.file() == Some(path) =>
+        {
+            Error::Denied(error)
+        }
+        _ => error.into(),
+    })?;
     http::check_exposure(&settings.http).map_err(Error::Exposed)?;
     let mapping = Mapping::load(&settings)?;
     Ok((settings, mapping))
