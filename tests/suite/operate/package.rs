@@ -8,8 +8,8 @@ use figment::providers::{Format, Toml};
 use serde_json::Value;
 use tallyd::settings::Address;
 
-use super::{Ran, assert_has, read};
-use crate::harness::TALLYD;
+use super::{Ran, assert_has, read, tallyd};
+use crate::harness::{Setup, TALLYD};
 
 #[test]
 fn the_units_verify_and_the_sandbox_is_tight() {
@@ -23,6 +23,15 @@ fn the_units_verify_and_the_sandbox_is_tight() {
     assert!(!verified.failure(0).contains("tallyd"), "{verified:?}");
     let security = ["security", "--offline=true", "--threshold=15"];
     Ran::of(Command::new("systemd-analyze").args(security).arg(&units[0]), b"").text();
+}
+
+#[test]
+fn the_check_before_a_reload_needs_no_credentials() {
+    let unit = read("systemd/tallyd.service");
+    let check = unit.lines().find_map(|line| line.strip_prefix("ExecReload=/usr/bin/tallyd ")).unwrap();
+    let (setup, check) = (Setup::new().set("http.listen", "0.0.0.0:9102"), check.split(' ').collect::<Vec<_>>());
+    tallyd(&setup, &check).text();
+    assert_has(tallyd(&setup.config("bogus = 1"), &check).failure(1), &["bogus"]);
 }
 
 #[test]
