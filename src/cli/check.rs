@@ -30,12 +30,12 @@ pub fn run(args: Args) -> Outcome {
     if args.json {
         let warnings = mapping.warnings();
         print_json(
-            &json!({"valid": true, "file": file, "store": store, "mapping_rules": rules, "warnings": warnings}),
+            &json!({"valid": true, "file": file, "store": store, "http": settings.http.listen.0, "mapping_rules": rules, "warnings": warnings}),
         )?;
     } else {
         mapping.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
         let file = file.as_deref().unwrap_or("no file");
-        say(format_args!("The settings are valid ({file}). Store: {store}. HTTP: {}.", settings.http.listen))?;
+        say(format_args!("The settings are valid ({file}). Store: {store}."))?;
         if let Some(path) = &settings.mapping {
             say(format_args!("The mapping is valid ({}). Rules: {rules}.", path.display()))?;
         }

@@ -55,7 +55,7 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A JSON value as a table shows it: whole numbers exactly, others to six digits, and `-` for the unknown.
+/// A JSON value as a table shows it: whole numbers exactly, others to six digits or two decimals, and `-` for the unknown.
 pub fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
@@ -72,7 +72,7 @@ pub fn cell(value: &Value) -> String {
 pub fn rounded(number: f64) -> String {
     match number.abs() {
         size if size >= 1e21 || size > 0.0 && size < 1e-6 => format!("{number:.5e}"),
-        size if size >= 1e5 => format!("{number:.0}"),
+        size if size >= 1e4 => format!("{number:.2}").trim_end_matches('0').trim_end_matches('.').into(),
         _ => format!("{number:.5e}").parse().unwrap_or(number).to_string(),
     }
 }
@@ -134,6 +134,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn large_sums_keep_their_cents() {
+        assert_eq!([673_821.37, 120_000.0, 0.1 + 0.2, 3e-9].map(rounded), ["673821.37", "120000", "0.3", "3.00000e-9"]);
+    }
 
     #[test]
     fn a_table_aligns_figures_and_keeps_text_inert() {

@@ -26,7 +26,13 @@ pub(super) enum Severity {
 }
 
 /// Metrics that should stay at zero: each one's name, its problem's code, what it counts, and the remedy.
-const MISHAPS: [[&str; 4]; 6] = [
+const MISHAPS: [[&str; 4]; 7] = [
+    [
+        "session_events_rejected_total",
+        "session_events_rejected",
+        "session heartbeats and ends that were not applied",
+        "see the log for the cause, and check the pool names and ids that clients send",
+    ],
     [
         "stream_fragments_total",
         "stream_fragments",

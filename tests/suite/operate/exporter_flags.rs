@@ -35,7 +35,8 @@ fn go_addresses_are_read_and_do_not_open_the_api() {
     tallyd(&setup, &flags).text();
     let open = [&flags[..], &["--web.listen-address=:9102"]].concat();
     assert_has(tallyd(&setup, &open).failure(1), &["needs a token", "OPEN_METRICS"]);
-    assert_has(&tallyd(&setup.clone().set("http.open_metrics", "true"), &open).text(), &["[::]:9102"]);
+    let opened = setup.clone().set("http.open_metrics", "true");
+    assert_eq!(tallyd(&opened, &["check", "--json", "--web.listen-address=:9102"]).json()["http"], "[::]:9102");
     assert_has(tallyd(&setup, &["--check-config", "--statsd.listen-udp=9125"]).failure(1), &["--statsd.listen-udp"]);
 }
 
