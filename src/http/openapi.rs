@@ -3,6 +3,7 @@
 use axum::http::header;
 use axum::routing::get;
 use bytes::Bytes;
+use serde_json::Value;
 use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
@@ -20,7 +21,9 @@ const BEARER: &str = "bearer";
 struct Frame;
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>(handlers: OpenApi) -> axum::Router<S> {
-    let json = Bytes::from(document(handlers).to_json().expect("all keys are text"));
+    let mut document = serde_json::json!(document(handlers));
+    allow_empty_values(&mut document);
+    let json = Bytes::from(document.to_string());
     axum::Router::new().route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], json)))
 }
 
@@ -33,6 +36,18 @@ fn document(handlers: OpenApi) -> OpenApi {
         [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten().for_each(add_common);
     }
     document
+}
+
+/// `limit=` and `step=` read as left out, which their schemas cannot say, and utoipa has no field for.
+fn allow_empty_values(document: &mut Value) {
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for parameter in paths.filter_map(|path| path.pointer_mut("/get/parameters")?.as_array_mut()).flatten() {
+        let schema = &parameter["schema"];
+        let is_typed = schema["type"] == "integer" || schema["type"] == "boolean" || schema["enum"].is_array();
+        if parameter["in"] == "query" && is_typed {
+            parameter["allowEmptyValue"] = true.into();
+        }
+    }
 }
 
 fn add_common(operation: &mut Operation) {
