@@ -3,7 +3,7 @@
 use axum::http::header;
 use axum::routing::get;
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::openapi::path::Operation;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
@@ -21,8 +21,9 @@ const BEARER: &str = "bearer";
 struct Frame;
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>(handlers: OpenApi) -> axum::Router<S> {
-    let mut document = serde_json::json!(document(handlers));
+    let mut document = json!(document(handlers));
     allow_empty_values(&mut document);
+    allow_missing_bodies(&mut document);
     let json = Bytes::from(document.to_string());
     axum::Router::new().route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], json)))
 }
@@ -40,7 +41,7 @@ fn document(handlers: OpenApi) -> OpenApi {
 
 /// `limit=` and `step=` read as left out, which their schemas cannot say, and utoipa has no field for.
 fn allow_empty_values(document: &mut Value) {
-    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    let paths = members(&mut document["paths"]);
     for parameter in paths.filter_map(|path| path.pointer_mut("/get/parameters")?.as_array_mut()).flatten() {
         let schema = &parameter["schema"];
         let is_typed = schema["type"] == "integer" || schema["type"] == "boolean" || schema["enum"].is_array();
@@ -48,6 +49,24 @@ fn allow_empty_values(document: &mut Value) {
             parameter["allowEmptyValue"] = true.into();
         }
     }
+}
+
+/// No body, or `null`, reads as `{}`, so a body with no required field is itself optional.
+fn allow_missing_bodies(document: &mut Value) {
+    let schemas = document["components"]["schemas"].clone();
+    let operations = members(&mut document["paths"]).flat_map(members);
+    for body in operations.filter_map(|operation| operation.get_mut("requestBody")) {
+        let schema = &mut body["content"]["application/json"]["schema"];
+        let name = schema["$ref"].as_str().and_then(|path| path.rsplit('/').next());
+        if name.is_some_and(|name| schemas[name]["required"].is_null()) {
+            *schema = json!({"oneOf": [{"type": "null"}, schema]});
+            body["required"] = false.into();
+        }
+    }
+}
+
+fn members(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    object.as_object_mut().into_iter().flat_map(|object| object.values_mut())
 }
 
 fn add_common(operation: &mut Operation) {
