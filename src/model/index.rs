@@ -1,4 +1,4 @@
-//! The hashes of a [`Table`](super::Table), and the ids that they stand for: open addressing with
+//! Hashes, and the ids that they stand for: open addressing with
 //! linear probing. Unlike a library's map it can say where a hash will be looked for, which lets
 //! many lookups wait for memory together, and it grows by half, which wastes less.
 
@@ -7,14 +7,14 @@ const VACANT: u32 = u32::MAX;
 const SMALL: usize = 1 << 16;
 
 #[derive(Debug, Default)]
-pub(super) struct Index {
+pub struct Index {
     /// Hashes and ids. With the hash at hand, growing never reads a key.
     places: Vec<(u32, u32)>,
     len: usize,
 }
 
 impl Index {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.len
     }
 

@@ -19,6 +19,7 @@ pub use batch::{Batch, Entry, Header, Item, Items, SessionEvent};
 pub use bucket::{Bucket, MAX_AHEAD, Micros, Minute, SECOND, Step, Steps, minute_of};
 pub use codec::Damaged;
 pub use gauge::{Current, Gauge, Stat};
+pub use index::Index;
 pub use number::Number;
 pub use pattern::Pattern;
 pub use retention::Retention;

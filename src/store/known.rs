@@ -1,14 +1,12 @@
 //! What a store remembers between batches, so that most entries need no look at its index.
 
-use foldhash::HashMap;
-
-use crate::model::{Entry, Micros, Minute, Retention, Series, Step, Steps, minute_of};
+use crate::model::{Entry, Index, Micros, Minute, Retention, Series, Step, Steps, minute_of};
 
 const MOST_SERIES: usize = 3_000_000;
 
 /// 96 bits of a series' hash: two of five million series share one with a chance of 10^-16.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Fingerprint([u32; 3]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fingerprint(u32, u64);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Note {
@@ -21,31 +19,56 @@ pub(super) struct Note {
 /// Emptied each day, when every series must be listed for a day longer anyway.
 #[derive(Debug)]
 pub(super) struct Known {
-    pub notes: HashMap<Fingerprint, Note>,
+    /// Holds the first part of each fingerprint, and `notes` the rest.
+    index: Index,
+    notes: Vec<(u64, Note)>,
     seed: u64,
     day: u32,
 }
 
 impl Default for Known {
     fn default() -> Known {
-        Known { notes: HashMap::default(), seed: fastrand::u64(..), day: 0 }
+        Known { index: Index::default(), notes: Vec::new(), seed: fastrand::u64(..), day: 0 }
     }
 }
 
 impl Known {
     pub fn fingerprint(&self, series: Series<&str>) -> Fingerprint {
         let hash = xxhash_rust::xxh3::xxh3_128_with_seed(series.text().as_bytes(), self.seed);
-        Fingerprint([hash as u32, (hash >> 32) as u32, (hash >> 64) as u32])
+        Fingerprint((hash >> 64) as u32, hash as u64)
+    }
+
+    fn place_of(&self, print: Fingerprint) -> Option<usize> {
+        self.index.find(print.0, |place| self.notes[place as usize].0 == print.1).map(|found| found.1 as usize)
+    }
+
+    pub fn note(&self, print: Fingerprint) -> Option<Note> {
+        self.place_of(print).map(|place| self.notes[place].1)
+    }
+
+    /// The note of a series that was not known says that it is not listed.
+    pub fn note_mut(&mut self, print: Fingerprint) -> &mut Note {
+        let place = self.place_of(print).unwrap_or_else(|| {
+            self.index.insert(print.0, self.notes.len() as u32);
+            self.notes.push((print.1, Note { listed_until: 0, detail: 0 }));
+            self.notes.len() - 1
+        });
+        &mut self.notes[place].1
+    }
+
+    /// Reads where these will be looked for, so that the waits for memory overlap.
+    pub fn touch(&self, prints: &[Fingerprint]) {
+        std::hint::black_box(prints.iter().fold(0, |read, print| read ^ self.index.touch(print.0)));
     }
 
     pub fn is_listed(&self, series: Series<&str>, now: Micros) -> bool {
-        self.notes.get(&self.fingerprint(series)).is_some_and(|note| note.listed_until > minute_of(now))
+        self.note(self.fingerprint(series)).is_some_and(|note| note.listed_until > minute_of(now))
     }
 
     pub fn age(&mut self, now: Micros) {
         let day = Step::Day.bucket_at(now).index;
         if std::mem::replace(&mut self.day, day) != day || self.notes.len() > MOST_SERIES {
-            self.notes = HashMap::default();
+            (self.index, self.notes) = Default::default();
         }
     }
 }

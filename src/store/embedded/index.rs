@@ -49,10 +49,13 @@ impl Index {
     ) -> Result<Vec<u32>, Error> {
         self.known.age(now);
         let (mut ids, mut missing) = (vec![0; wanted.len()], Vec::new());
-        // Hashed beforehand, the lookups are short enough for their cache misses to overlap.
+
         let prints: Vec<_> = wanted.iter().map(|wanted| self.known.fingerprint(wanted.0)).collect();
         for (place, print) in prints.iter().enumerate() {
-            match self.known.notes.get(print) {
+            if place % 64 == 0 {
+                self.known.touch(&prints[place..prints.len().min(place + 64)]);
+            }
+            match self.known.note(*print) {
                 Some(note) if note.listed_until >= wanted[place].1 => ids[place] = note.detail,
                 _ => missing.push(place),
             }
@@ -78,7 +81,7 @@ impl Index {
                 extend.execute((series.text(), until))?;
                 id_of(connection, series)?.ok_or(crate::model::Damaged)?
             };
-            self.known.notes.insert(prints[places[0]], Note { listed_until: until, detail: id });
+            *self.known.note_mut(prints[places[0]]) = Note { listed_until: until, detail: id };
             places.iter().for_each(|place| ids[*place] = id);
         }
         let mut update = connection.prepare_cached("UPDATE store SET series = series + ?, next_series_id = ?")?;
@@ -109,7 +112,10 @@ impl Index {
             }
             dropped += connection.prepare_cached("DELETE FROM series WHERE text = ?")?.execute([text])? as i64;
             connection.prepare_cached("DELETE FROM gauges WHERE id = ?")?.execute([id])?;
-            self.known.notes.remove(&self.known.fingerprint(Series::from_text(text)));
+            let print = self.known.fingerprint(Series::from_text(text));
+            if self.known.note(print).is_some() {
+                self.known.note_mut(print).listed_until = 0;
+            }
         }
         if dropped > 0 {
             connection.prepare_cached("UPDATE store SET series = series - ?")?.execute([dropped])?;

@@ -9,7 +9,7 @@ use super::call::{Call, Script};
 use super::keys::{Keys, Lane};
 use super::stored;
 use crate::model::{Entry, Kind, Micros, Minute, Retention, SECOND, Steps, Value};
-use crate::store::known::{Known, Landing, Note, landings};
+use crate::store::known::{Known, Landing, landings};
 
 static APPLY: Script = Script::new(include_str!("lua/apply.lua"));
 
@@ -93,7 +93,7 @@ impl<'a> Builder<'a> {
             part.arguments.arg(buckets.len());
             buckets.iter().for_each(|bucket| _ = part.arguments.arg(bucket.1));
         }
-        let note = known.notes.entry(known.fingerprint(entry.series)).or_insert(Note { listed_until: 0, detail: 0 });
+        let note = known.note_mut(known.fingerprint(entry.series));
         if note.listed_until < landing.until {
             op += LIST;
             part.arguments.arg(entry.series.text()).arg(landing.until);
