@@ -14,7 +14,7 @@ const BAR: &str = "{prefix} [{bar:30}] {human_pos}/{human_len}, {eta} left {wide
 /// Add one store's history, sessions and counters to another; safe to interrupt and repeat
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The store to read: embedded (the data directory), embedded:DIR, or a Redis URL. It is left as it is
+    /// The store to read: embedded (the data directory), embedded:DIR, or a Redis URL. Its data stays
     #[arg(long, value_name = "URL")]
     from: String,
     /// The store to add to, in the same forms

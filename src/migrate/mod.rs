@@ -134,7 +134,7 @@ impl Migration<'_> {
         let _lock = self.staging.lock()?;
         let note = self.stage(earlier)?;
         self.write(note)?;
-        self.bar.set_message("then sessions and counters");
+        self.bar.set_prefix("writing sessions and counters");
         if self.runtime.block_on(state::copy(&self.source, &self.destination, self.settings, &mut self.report))? {
             origin::finish(&self.source, &self.destination, note)?;
             self.staging.remove();
@@ -201,9 +201,9 @@ impl Migration<'_> {
     }
 
     fn begin_phase(&self, name: &'static str, length: u64) {
-        self.bar.reset();
         self.bar.set_prefix(name);
         self.bar.set_length(length);
+        self.bar.reset();
     }
 }
 
