@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod disk;
+mod flood;
 mod inject;
 mod redis;
 mod rig;
