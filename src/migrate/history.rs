@@ -36,6 +36,7 @@ pub(super) fn read(
     writer: &mut Writer,
     bar: &ProgressBar,
 ) -> Result<u64, Error> {
+    store.prepare_reads()?;
     let range = |step: Step| (step, retention.oldest(step, now).index..step.bucket_at(now + MAX_AHEAD).index + 1);
     let ranges = [Step::Day, Step::Hour, Step::Minute].map(range);
     let (mut reader, mut after) =

@@ -107,6 +107,11 @@ pub trait History {
     /// Visits those of these buckets that hold anything. An expired one may or may not be visited.
     fn read(&self, series: &[Series<&str>], step: Step, buckets: Range<u32>, visit: Visit) -> Result<(), Error>;
 
+    /// Does now what the store has put off, so that many small reads do not each pay for it.
+    fn prepare_reads(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// The present value of each gauge that has one.
     fn currents(&self, gauges: &[Series<&str>]) -> Result<Vec<Option<Current>>, Error>;
 

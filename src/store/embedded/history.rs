@@ -163,6 +163,10 @@ impl History for Embedded {
         })
     }
 
+    fn prepare_reads(&self) -> Result<(), Error> {
+        self.write_history(|connection, _, _| journal::fold(connection, 0, 0))
+    }
+
     fn currents(&self, gauges: &[Series<&str>]) -> Result<Vec<Option<Current>>, Error> {
         let current = |connection: &Connection, gauge| {
             index::id_of(connection, gauge)?.map_or(Ok(None), |id| current_of(connection, id))

@@ -71,7 +71,8 @@ pub(super) fn fold_if_due(connection: &Connection, now: Micros) -> Result<(), Er
     Ok(())
 }
 
-fn fold(connection: &Connection, size: usize, count: usize) -> Result<(), Error> {
+/// `size` and `count` are the room to make for the journal's bytes and records.
+pub(super) fn fold(connection: &Connection, size: usize, count: usize) -> Result<(), Error> {
     let mut bytes = Vec::with_capacity(size);
     for_each_row(connection, |row| {
         bytes.extend_from_slice(row);
