@@ -107,10 +107,9 @@ impl Burst<'_> {
         hashes: &[u32],
         seen: &mut impl FnMut(&[u8], Result<(), Reason>, S),
     ) {
-        let (mut guesses, shard) = ([0; GROUP], &*self.shard);
-        shard.spellings.guess(hashes, &mut guesses[..hashes.len()], |target| shard.touch(target.cell));
-        let targets = guesses[..hashes.len()].iter().filter_map(|guess| shard.spellings.get(*guess));
-        std::hint::black_box(targets.fold(0, |read, target| read ^ shard.touch_heap(target.cell)));
+        let (mut guesses, mut cells, count) = ([0; GROUP], [0; GROUP], hashes.len());
+        self.shard.spellings.guess(hashes, &mut guesses[..count], &mut cells[..count]);
+        self.shard.touch(&cells[..count]);
         for ((scanned, source), guess) in lines.iter().zip(guesses) {
             let outcome = if self.fold_known(scanned, guess) { Some(Ok(())) } else { self.fold_other(*scanned) };
             if let Some(outcome) = outcome {
@@ -142,7 +141,7 @@ impl Burst<'_> {
     fn fold_known(&mut self, scanned: &Scanned, guess: u32) -> bool {
         let shard = &mut *self.shard;
         let Some((head, value, tail)) = scanned.parts() else { return false };
-        let Some(target) = shard.spellings.get(guess).filter(|_| shard.spellings.has_key(guess, head, tail)) else {
+        let Some(target) = shard.spellings.confirm(guess, head, tail) else {
             return false;
         };
         let Ok(reading) = target.read(value, &shard.scales) else { return false };

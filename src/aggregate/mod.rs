@@ -12,6 +12,7 @@ mod collect;
 mod intake;
 mod resolve;
 mod shard;
+mod spellings;
 mod target;
 
 use std::sync::atomic::{AtomicI64, AtomicUsize};

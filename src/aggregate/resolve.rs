@@ -6,7 +6,7 @@
 use super::cell::Cell;
 use super::shard::{Shard, second_of};
 use super::target::{DROPPED, Op, Target};
-use crate::model::{Micros, Table, Unit};
+use crate::model::{Micros, Unit};
 use crate::parse::{self, Line, Reason, Sample, Type};
 
 /// The share of `limits.memory` that spellings may take beyond two for each cell.
@@ -41,7 +41,7 @@ impl Shard {
         }
         let (head, tail) = key.split_at(memchr::memchr(b':', &key).map_or(0, |colon| colon + 1));
         let found = match self.spellings.find(head, tail) {
-            Some(id) => Ok((self.spellings[id], true)),
+            Some(target) => Ok((target, true)),
             None => self.resolve(line, sample.kind, now).inspect(|(target, lasting)| {
                 if *lasting {
                     self.remember(head, tail, *target);
@@ -70,7 +70,7 @@ impl Shard {
 
     fn remember(&mut self, head: &[u8], tail: &[u8], target: Target) {
         if self.cache_is_full() {
-            self.spellings = Table::default();
+            self.spellings = Default::default();
         }
         self.spellings.insert(head, tail, target);
     }

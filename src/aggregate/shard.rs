@@ -1,5 +1,6 @@
 //! One reader's spellings and cells.
 
+use std::hint::black_box;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::cell::{CLEAN, Cell};
-use super::target::{DROPPED, Reading, Target};
+use super::spellings::Spellings;
+use super::target::{DROPPED, Reading};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
 use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit, Value};
@@ -34,7 +36,7 @@ pub(super) struct Shard {
     pub shared: Arc<Shared>,
     pub rules: Rules,
     /// By the line up to its first colon, and from the bar after its value.
-    pub spellings: Table<Target>,
+    pub spellings: Spellings,
     pub scales: Vec<f64>,
     pub cells: Vec<Option<Cell>>,
     free: Vec<u32>,
@@ -68,7 +70,7 @@ impl Shard {
         Shard {
             shared,
             rules,
-            spellings: Table::default(),
+            spellings: Spellings::default(),
             scales: vec![1.0],
             cells: Vec::new(),
             free: Vec::new(),
@@ -100,21 +102,20 @@ impl Shard {
         first.filter(has_unit).or_else(|| self.by_unit.get(&(series, unit)).copied())
     }
 
-    /// Reads both ends of a cell, to bring it into the processor's cache.
+    /// Reads these cells, and then what their next samples will be written beside, to bring them
+    /// into the processor's cache together.
     #[inline]
-    pub fn touch(&self, id: u32) -> u32 {
-        if let Some(Some(cell)) = self.cells.get(id as usize) { cell.minute ^ cell.value.kind() as u32 } else { 0 }
-    }
-
-    /// Reads what a cell's next sample will be written beside.
-    #[inline]
-    pub fn touch_heap(&self, id: u32) -> u32 {
-        match self.cells.get(id as usize) {
-            Some(Some(Cell { value: Value::Gauge(gauge), .. })) => gauge.stamp() as u32,
-            Some(Some(Cell { value: Value::Timer(timer), .. })) => timer.touch(),
-            Some(Some(Cell { value: Value::Set(set), .. })) => set.touch(),
-            _ => 0,
-        }
+    pub fn touch(&self, ids: &[u32]) {
+        let cells = || ids.iter().filter_map(|id| self.cells.get(*id as usize)?.as_ref());
+        let (read, kinds) =
+            cells().fold((0, 0), |(read, kinds), cell| (read ^ cell.minute, kinds | cell.value.kind() as u8));
+        let held = |cell: &Cell| match &cell.value {
+            Value::Counter(_) => 0,
+            Value::Gauge(gauge) => gauge.stamp() as u32,
+            Value::Timer(timer) => timer.touch(),
+            Value::Set(set) => set.touch(),
+        };
+        black_box(if kinds == Kind::Counter as u8 { read } else { cells().fold(read, |read, cell| read ^ held(cell)) });
     }
 
     pub fn insert_cell(&mut self, cell: Cell) -> u32 {
@@ -207,8 +208,7 @@ pub(super) fn sweep(shard: &Mutex<Shard>, cutoff: Micros) {
     let cutoff = second_of(cutoff);
     let forget = |shard: &mut Shard, id| {
         if shard.spellings.get(id).is_some_and(|target| target.cell == DROPPED || shard.is_idle(target.cell, cutoff)) {
-            let head = memchr::memchr(b':', shard.spellings.key(id)).map_or(0, |colon| colon + 1);
-            shard.spellings.remove(id, head);
+            shard.spellings.remove(id);
         }
     };
     for_each_id(shard, |shard| shard.spellings.id_bound(), forget);

@@ -44,7 +44,7 @@ pub(super) fn routes() -> Routes {
 async fn rollups(State(api): Shared, params: Params) -> Result<Response, ApiError> {
     params.allow(&["name", "tag", "type", "by"])?;
     let mut names: Vec<Pattern> = params.all("name").filter(|name| !name.is_empty()).map(Pattern::new).collect();
-    if names.len() > MOST_PATTERNS {
+    if params.all("name").count() > MOST_PATTERNS {
         return Err(ApiError::invalid(format!("name is given over {MOST_PATTERNS} times; use fewer, wider patterns")));
     } else if names.is_empty() {
         names = api.app.settings.rollups.names.to_vec();

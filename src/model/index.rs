@@ -47,6 +47,19 @@ impl Index {
         }
     }
 
+    /// The first id with this hash, or `u32::MAX`. Whether an entry is at its home or just after
+    /// cannot be predicted, so those two are told apart without a branch.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> u32 {
+        if let Some([first, second]) = self.places.get(self.home(hash)..).and_then(|places| places.first_chunk()) {
+            let (other, id) = *std::hint::select_unpredictable(first.0 == hash, first, second);
+            if other == hash && id != VACANT {
+                return id;
+            }
+        }
+        self.find(hash, |_| true).map_or(VACANT, |found| found.1)
+    }
+
     pub fn insert(&mut self, hash: u32, id: u32) {
         let size = self.places.len();
         if self.len >= if size < SMALL { size / 2 } else { size / 8 * 7 } {
@@ -78,7 +91,7 @@ impl Index {
             }
             place = self.after(place);
         }
-        self.places[gap].1 = VACANT;
+        self.places[gap] = (0, VACANT);
         self.len -= 1;
     }
 }

@@ -42,23 +42,6 @@ impl<T> Default for Table<T> {
 }
 
 #[inline]
-fn same(one: &[u8], other: &[u8]) -> bool {
-    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
-        (bytes.first_chunk(), bytes.last_chunk())
-    }
-    // Two overlapping words cover a short key, for less than a call of `memcmp` costs.
-    one.len() == other.len()
-        && match one.len() {
-            0 => true,
-            2..4 => ends::<2>(one) == ends::<2>(other),
-            4..8 => ends::<4>(one) == ends::<4>(other),
-            8..16 => ends::<8>(one) == ends::<8>(other),
-            16..=32 => ends::<16>(one) == ends::<16>(other),
-            _ => one == other,
-        }
-}
-
-#[inline]
 fn range(span: u64) -> std::ops::Range<usize> {
     let start = (span >> LENGTH_BITS) as usize;
     start..start + (span & ((1 << LENGTH_BITS) - 1)) as usize
@@ -85,7 +68,7 @@ impl<T> Table<T> {
 
     /// A table's keys must always be split at the same place.
     #[inline]
-    pub fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
+    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
         let mut hasher = self.seed.build_hasher();
         hasher.write(head);
         hasher.write(tail);
@@ -94,33 +77,8 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<u32> {
-        self.index.find(self.hash(head, tail), |id| self.has_key(id, head, tail)).map(|found| found.1)
-    }
-
-    #[inline(always)]
-    pub fn has_key(&self, id: u32, head: &[u8], tail: &[u8]) -> bool {
-        self.key(id).split_at_checked(head.len()).is_some_and(|key| same(key.0, head) && same(key.1, tail))
-    }
-
-    /// For each hash, the id that it most likely stands for, or an id that is not in use.
-    ///
-    /// A lookup is a chain of reads, each of which may miss the processor's caches. Here each link
-    /// is read for all the hashes before the next, so that their waits overlap. `touch` reads
-    /// whatever a value leads to, for the same reason.
-    #[inline]
-    pub fn guess(&self, hashes: &[u32], ids: &mut [u32], touch: impl Fn(&T) -> u32) {
-        let mut read = hashes.iter().fold(0, |read, hash| read ^ self.index.touch(*hash));
-        for (hash, id) in hashes.iter().zip(&mut *ids) {
-            *id = self.index.find(*hash, |_| true).map_or(u32::MAX, |found| found.1);
-        }
-        let slots = || ids.iter().filter_map(|id| self.slots.get(*id as usize));
-        read = slots().fold(read, |read, slot| read ^ slot.span as u32 ^ u32::from(slot.value.is_some()));
-        for slot in slots() {
-            let key = &self.text[range(slot.span)];
-            let ends = key.first().unwrap_or(&0) ^ key.last().unwrap_or(&0);
-            read ^= u32::from(ends) ^ slot.value.as_ref().map_or(0, &touch);
-        }
-        std::hint::black_box(read);
+        let is_same = |id| self.key(id).split_at_checked(head.len()) == Some((head, tail));
+        self.index.find(self.hash(head, tail), is_same).map(|found| found.1)
     }
 
     /// Adds a key that is not in the table. Keys are shorter than 16 MiB.

@@ -19,7 +19,7 @@ impl Amount {
 const POWERS_OF_TEN: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
 
 /// `None` unless the bytes are one finite number.
-#[inline]
+#[inline(always)]
 pub fn amount(bytes: &[u8]) -> Option<Amount> {
     if bytes.is_empty() || bytes.len() > POWERS_OF_TEN.len() {
         return unusual(bytes);

@@ -23,13 +23,24 @@ impl<'a> Scanned<'a> {
     }
 }
 
-#[inline]
-pub fn scan(mut bytes: &[u8]) -> impl Iterator<Item = Scanned<'_>> {
-    std::iter::from_fn(move || {
-        let scanned = (!bytes.is_empty()).then(|| first_line(bytes))?;
-        bytes = bytes.get(scanned.line.len() + 1..).unwrap_or_default();
+pub fn scan(bytes: &[u8]) -> impl Iterator<Item = Scanned<'_>> {
+    Lines(bytes)
+}
+
+struct Lines<'a>(&'a [u8]);
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = Scanned<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Scanned<'a>> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let scanned = first_line(self.0);
+        self.0 = self.0.get(scanned.line.len() + 1..).unwrap_or_default();
         Some(scanned)
-    })
+    }
 }
 
 #[inline(always)]
@@ -51,7 +62,8 @@ fn first_line(bytes: &[u8]) -> Scanned<'_> {
     };
     let colons = places(b':');
     let bars_after = places(b'|') & !(colons ^ colons.wrapping_sub(1));
-    let [mut end, mut colon, mut bar] = [places(b'\n'), colons, bars_after].map(|mask| mask.trailing_zeros() as usize);
+    let first = |mask: u64| mask.trailing_zeros() as usize;
+    let (mut end, mut colon, mut bar) = (first(places(b'\n')), first(colons), first(bars_after));
     if end == WINDOW {
         end = find(b'\n', bytes, WINDOW);
         if bar == WINDOW {
