@@ -17,7 +17,9 @@ pub(super) enum Extra {
     Histogram(Histogram),
 }
 
+/// One cache line.
 #[derive(Clone, Debug)]
+#[repr(align(64))]
 pub(super) struct Cell {
     pub value: Value,
     pub extra: Option<Box<Extra>>,

@@ -90,7 +90,7 @@ impl Burst<'_> {
         for (bytes, source) in inputs {
             for scanned in parse::scan(bytes) {
                 lines[count] = (scanned, source);
-                hashes[count] = scanned.parts().map_or(0, |(head, _, tail)| self.shard.spellings.hash(head, tail));
+                hashes[count] = scanned.parts().map_or(0, |(head, _, tail)| self.shard.spellings.aim(head, tail));
                 count += 1;
                 if count == GROUP {
                     self.fold_group(&lines, &hashes, &mut seen);
@@ -107,9 +107,11 @@ impl Burst<'_> {
         hashes: &[u32],
         seen: &mut impl FnMut(&[u8], Result<(), Reason>, S),
     ) {
-        let (mut guesses, mut cells, count) = ([0; GROUP], [0; GROUP], hashes.len());
-        self.shard.spellings.guess(hashes, &mut guesses[..count], &mut cells[..count]);
-        self.shard.touch(&cells[..count]);
+        let mut guesses = [0; GROUP];
+        for (guess, hash) in guesses.iter_mut().zip(hashes) {
+            *guess = self.shard.spellings.guess(*hash);
+        }
+        self.shard.touch(&guesses[..hashes.len()]);
         for ((scanned, source), guess) in lines.iter().zip(guesses) {
             let outcome = if self.fold_known(scanned, guess) { Some(Ok(())) } else { self.fold_other(*scanned) };
             if let Some(outcome) = outcome {

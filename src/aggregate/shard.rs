@@ -1,6 +1,5 @@
 //! One reader's spellings and cells.
 
-use std::hint::black_box;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +12,7 @@ use super::spellings::Spellings;
 use super::target::{DROPPED, Reading};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit, Value};
+use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit, Value, prefetch};
 
 /// About what a cell in `aside` takes.
 const PASSING_CELL: usize = 256;
@@ -59,6 +58,8 @@ pub(super) struct Shard {
     pub events: Table<Event>,
     pub scratch: Vec<u8>,
     pub has_gauges: bool,
+    /// It has had a cell of another type than counter.
+    has_boxes: bool,
 }
 
 pub(super) fn second_of(time: Micros) -> u32 {
@@ -85,6 +86,7 @@ impl Shard {
             events: Table::default(),
             scratch: Vec::new(),
             has_gauges: false,
+            has_boxes: false,
         }
     }
 
@@ -102,20 +104,18 @@ impl Shard {
         first.filter(has_unit).or_else(|| self.by_unit.get(&(series, unit)).copied())
     }
 
-    /// Reads these cells, and then what their next samples will be written beside, to bring them
-    /// into the processor's cache together.
+    /// Prefetches the cells of these spellings, and then where their next samples will be written.
     #[inline]
-    pub fn touch(&self, ids: &[u32]) {
-        let cells = || ids.iter().filter_map(|id| self.cells.get(*id as usize)?.as_ref());
-        let (read, kinds) =
-            cells().fold((0, 0), |(read, kinds), cell| (read ^ cell.minute, kinds | cell.value.kind() as u8));
-        let held = |cell: &Cell| match &cell.value {
-            Value::Counter(_) => 0,
-            Value::Gauge(gauge) => gauge.stamp() as u32,
-            Value::Timer(timer) => timer.touch(),
-            Value::Set(set) => set.touch(),
-        };
-        black_box(if kinds == Kind::Counter as u8 { read } else { cells().fold(read, |read, cell| read ^ held(cell)) });
+    pub fn touch(&self, spellings: &[u32]) {
+        let cells = || spellings.iter().filter_map(|id| self.cells.get(self.spellings.peek(*id)? as usize));
+        for cell in cells() {
+            prefetch(cell);
+        }
+        if self.has_boxes {
+            let values = || cells().flatten().map(|cell| &cell.value);
+            values().for_each(Value::touch);
+            values().for_each(Value::touch_samples);
+        }
     }
 
     pub fn insert_cell(&mut self, cell: Cell) -> u32 {
@@ -126,6 +126,7 @@ impl Shard {
         if cell.value.kind() == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
             self.shared.gauge_shards.fetch_add(1, Relaxed);
         }
+        self.has_boxes |= cell.value.kind() != Kind::Counter;
         self.cell_bytes += cell.bytes();
         self.by_series.resize(self.by_series.len().max(cell.series as usize + 1), None);
         match &mut self.by_series[cell.series as usize] {

@@ -4,10 +4,9 @@
 //! key itself, and a group of lines is looked up a step at a time, so that their waits overlap.
 
 use std::hash::{BuildHasher, Hasher};
-use std::hint::black_box;
 
 use super::target::Target;
-use crate::model::Index;
+use crate::model::{Index, prefetch};
 
 /// A head of up to 32 bytes and a tail of up to 8, each as its two ends, which may overlap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -83,7 +82,7 @@ impl Spellings {
     }
 
     #[inline(always)]
-    pub fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
+    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
         match Short::of(head, tail) {
             Some(short) => self.hash_short(short),
             None => self.hash_long(head, tail),
@@ -125,26 +124,30 @@ impl Spellings {
         self.get(id).copied()
     }
 
-    /// For each hash, the id that it most likely stands for, and that entry's cell. Either is out of
-    /// range if there is none.
-    #[inline]
-    pub fn guess(&self, hashes: &[u32], ids: &mut [u32], cells: &mut [u32]) {
-        black_box(hashes.iter().fold(0, |read, hash| read ^ self.index.touch(*hash)));
-        for (hash, id) in hashes.iter().zip(&mut *ids) {
-            *id = self.index.guess(*hash);
+    /// The first step of a lookup: gives the hash, and prefetches its place.
+    #[inline(always)]
+    pub fn aim(&self, head: &[u8], tail: &[u8]) -> u32 {
+        let hash = self.hash(head, tail);
+        self.index.touch(hash);
+        hash
+    }
+
+    /// The second: gives the id that a hash most likely stands for, and prefetches its entry.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> u32 {
+        let id = self.index.guess(hash);
+        self.entries.get(id as usize).into_iter().for_each(prefetch);
+        id
+    }
+
+    /// The third: gives the entry's cell, and prefetches a long key.
+    #[inline(always)]
+    pub fn peek(&self, id: u32) -> Option<u32> {
+        let entry = self.entries.get(id as usize)?.as_ref()?;
+        if let Key::Long { text, .. } = &entry.key {
+            [0, text.len() / 2, text.len() - 1].into_iter().for_each(|place| prefetch(&text[place]));
         }
-        for (id, cell) in ids.iter().zip(cells) {
-            *cell = self.get(*id).map_or(u32::MAX, |target| target.cell);
-        }
-        if self.long_bytes > 0 {
-            let ends = |id: &u32| match self.entries.get(*id as usize) {
-                Some(Some(Entry { key: Key::Long { text, .. }, .. })) => {
-                    text[0] ^ text[text.len() / 2] ^ text[text.len() - 1]
-                }
-                _ => 0,
-            };
-            black_box(ids.iter().fold(0, |read, id| read ^ ends(id)));
-        }
+        Some(entry.target.cell)
     }
 
     #[inline(always)]

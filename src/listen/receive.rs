@@ -42,7 +42,6 @@ impl Buffers {
             buffers.vectors[place] =
                 libc::iovec { iov_base: buffers.bytes.as_mut_ptr().wrapping_add(place * stride).cast(), iov_len: room };
             header.msg_hdr.msg_iovlen = 1;
-            header.msg_hdr.msg_name = buffers.senders.as_mut_ptr().wrapping_add(place).cast();
         }
         for (place, header) in buffers.headers.iter_mut().enumerate() {
             header.msg_hdr.msg_iov = buffers.vectors.as_mut_ptr().wrapping_add(place);
@@ -51,8 +50,16 @@ impl Buffers {
     }
 
     /// The datagrams that are waiting, up to [`DATAGRAMS`]. It does not block.
-    pub fn receive(&mut self, socket: &Socket) -> io::Result<impl ExactSizeIterator<Item = Datagram<'_>>> {
-        self.headers.iter_mut().for_each(|header| header.msg_hdr.msg_namelen = ADDRESS_BYTES);
+    pub fn receive(
+        &mut self,
+        socket: &Socket,
+        with_senders: bool,
+    ) -> io::Result<impl ExactSizeIterator<Item = Datagram<'_>>> {
+        for (header, sender) in self.headers.iter_mut().zip(&mut self.senders) {
+            (sender.sin6_family, sender.sin6_flowinfo) = if with_senders { (0, 0) } else { (libc::AF_INET as _, 0) };
+            header.msg_hdr.msg_name = if with_senders { ptr::from_mut(sender).cast() } else { ptr::null_mut() };
+            header.msg_hdr.msg_namelen = ADDRESS_BYTES;
+        }
         let flags = libc::MSG_DONTWAIT | libc::MSG_TRUNC;
         // SAFETY: each header points into this struct's vectors, which are never resized, with the
         // true lengths, and `&mut self` shows that nothing else refers to them during the call.
@@ -72,7 +79,7 @@ impl Buffers {
 }
 
 impl Datagram<'_> {
-    /// `None` on a Unix socket.
+    /// `None` on a Unix socket, and 0.0.0.0 if it was not asked for.
     pub fn sender(&self) -> Option<IpAddr> {
         match i32::from(self.sender.sin6_family) {
             // An IPv4 address lies where IPv6 has its flow label.

@@ -22,7 +22,7 @@ const TAP_QUEUE: usize = 1024;
 pub struct Rejection {
     pub reason: String,
     pub explanation: String,
-    /// An IP address, or `unix`.
+    /// An IP address or `unix`; `unknown` for a first rejection amid heavy traffic.
     pub sender: String,
     pub line: String,
     #[schema(value_type = String, format = DateTime)]
@@ -75,7 +75,7 @@ pub(super) struct Witness<'a> {
 }
 
 fn show(sender: Option<IpAddr>) -> String {
-    sender.map_or("unix".into(), |sender| sender.to_string())
+    sender.map_or("unix".into(), |sender| if sender.is_unspecified() { "unknown".into() } else { sender.to_string() })
 }
 
 impl Watch {
@@ -104,8 +104,12 @@ impl Watch {
         Some(Tap { lines, watch: self.clone() })
     }
 
+    pub(super) fn is_tapped(&self) -> bool {
+        self.tapped.load(Relaxed)
+    }
+
     pub(super) fn witness(&self, now: Micros) -> Witness<'_> {
-        Witness { watch: self, tapped: self.tapped.load(Relaxed), now }
+        Witness { watch: self, tapped: self.is_tapped(), now }
     }
 }
 

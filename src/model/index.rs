@@ -28,10 +28,10 @@ impl Index {
         if place + 1 == self.places.len() { 0 } else { place + 1 }
     }
 
-    /// Reads the place where a search for this hash starts.
-    #[inline]
-    pub fn touch(&self, hash: u32) -> u32 {
-        self.places.get(self.home(hash)).map_or(0, |place| place.1)
+    /// Prefetches the place where a search for this hash starts.
+    #[inline(always)]
+    pub fn touch(&self, hash: u32) {
+        self.places.get(self.home(hash)).into_iter().for_each(super::prefetch);
     }
 
     /// The place and id of the first entry with this hash that `accepts` takes.

@@ -93,10 +93,11 @@ impl Set {
         }
     }
 
-    /// Reads the last member, to bring its place into the processor's cache.
     #[inline]
-    pub fn touch(&self) -> u32 {
-        if let Set::Exact { hashes, .. } = self { hashes.last().map_or(0, |hash| *hash as u32) } else { 0 }
+    pub(super) fn touch(&self) {
+        if let Set::Exact { hashes, .. } = self {
+            hashes.last().into_iter().for_each(super::prefetch);
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -91,10 +91,9 @@ impl Timer {
         (self.count, self.sum, self.settled) = (0.0, 0.0, 0);
     }
 
-    /// Reads the last sample, to bring its place into the processor's cache.
     #[inline]
-    pub fn touch(&self) -> u32 {
-        self.bins.last().map_or(0, |bin| bin.0 as u32) ^ self.count as u32
+    pub(super) fn touch(&self) {
+        self.bins.last().into_iter().for_each(super::prefetch);
     }
 
     pub fn heap_bytes(&self) -> usize {

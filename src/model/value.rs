@@ -1,7 +1,7 @@
 //! What a series gathered over some time, of any type, and its stored form.
 
 use super::codec::{self, Damaged};
-use super::{Gauge, Kind, Number, Set, Timer};
+use super::{Gauge, Kind, Number, Set, Timer, prefetch};
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -38,6 +38,30 @@ impl Value {
             (Value::Set(set), Value::Set(more)) => set.merge(more),
             (Value::Timer(timer), Value::Timer(more)) => timer.merge(more),
             _ => {}
+        }
+    }
+
+    /// Prefetches what it points to.
+    #[inline(always)]
+    pub fn touch(&self) {
+        match self {
+            Value::Counter(_) => {}
+            Value::Gauge(gauge) => prefetch(&gauge.absolute),
+            Value::Set(set) => prefetch(&**set),
+            Value::Timer(timer) => {
+                prefetch(&**timer);
+                prefetch(&timer.unit);
+            }
+        }
+    }
+
+    /// Prefetches where a sketch's next sample will be written.
+    #[inline(always)]
+    pub fn touch_samples(&self) {
+        match self {
+            Value::Set(set) => set.touch(),
+            Value::Timer(timer) => timer.touch(),
+            Value::Counter(_) | Value::Gauge(_) => {}
         }
     }
 

@@ -56,9 +56,9 @@ impl Known {
         &mut self.notes[place].1
     }
 
-    /// Reads where these will be looked for, so that the waits for memory overlap.
+    /// Prefetches where these will be looked for, so that the waits for memory overlap.
     pub fn touch(&self, prints: &[Fingerprint]) {
-        std::hint::black_box(prints.iter().fold(0, |read, print| read ^ self.index.touch(print.0)));
+        prints.iter().for_each(|print| self.index.touch(print.0));
     }
 
     pub fn is_listed(&self, series: Series<&str>, now: Micros) -> bool {
