@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod log;
+mod process;
 mod signals;
 mod stages;
 mod systemd;
@@ -76,7 +77,8 @@ pub fn run(sources: &Sources) -> Result<(), Error> {
     start_logging(settings.log);
     telemetry::install();
     signals::announce_rules(&mapping);
-    raise_file_limit();
+    process::raise_file_limit();
+    process::return_large_blocks();
     let runtime = runtime()?;
     let signals = runtime.block_on(async { Signals::new() })?;
     let Started { stages, app, http_socket, data_dir } = stages::start(settings, mapping, inherited, runtime.handle())?;
@@ -124,11 +126,4 @@ fn spawn_tasks(
 pub fn runtime() -> std::io::Result<Runtime> {
     let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
     tokio::runtime::Builder::new_multi_thread().worker_threads(workers).thread_name("http").enable_all().build()
-}
-
-/// The usual soft limit of 1,024 files is below `limits.connections` with the daemon's own.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 }

@@ -1,7 +1,5 @@
 //! Starts real servers on free ports, and ends them when they are dropped.
 
-#![allow(dead_code, unused_imports)]
-
 mod daemon;
 mod process;
 mod prometheus;
