@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::shard::{Event, Shard};
-use super::target::{DROPPED, Op, Reading};
+use super::target::{DROPPED, Reading};
 use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of};
 use crate::parse::{self, Line, Parsed, Reason, Scanned, Type};
 use crate::settings::Limits;
@@ -58,7 +58,7 @@ impl Intake {
         let shard = self.0.lock();
         let next = |last: Micros| now.max(last + 1);
         let stamp = next(shard.shared.stamp.update(Relaxed, Relaxed, next));
-        Burst { shard, now, stamp, minute: minute_of(now), lines: 0, dropped: 0, longest: 0 }
+        Burst { shard, now, stamp, minute: minute_of(now), retained: minute_of(now), lines: 0, dropped: 0, longest: 0 }
     }
 }
 
@@ -68,6 +68,8 @@ pub struct Burst<'a> {
     now: Micros,
     stamp: Micros,
     minute: Minute,
+    /// The oldest minute that is known to be retained.
+    retained: Minute,
     lines: u64,
     dropped: u64,
     longest: usize,
@@ -90,7 +92,8 @@ impl Burst<'_> {
         for (bytes, source) in inputs {
             for scanned in parse::scan(bytes) {
                 lines[count] = (scanned, source);
-                hashes[count] = scanned.parts().map_or(0, |(head, _, tail)| self.shard.spellings.aim(head, tail));
+                hashes[count] =
+                    scanned.undated().0.parts().map_or(0, |(head, _, tail)| self.shard.spellings.aim(head, tail));
                 count += 1;
                 if count == GROUP {
                     self.fold_group(&lines, &hashes, &mut seen);
@@ -141,15 +144,24 @@ impl Burst<'_> {
 
     #[inline(always)]
     fn fold_known(&mut self, scanned: &Scanned, guess: u32) -> bool {
-        let shard = &mut *self.shard;
-        let Some((head, value, tail)) = scanned.parts() else { return false };
-        let Some(target) = shard.spellings.confirm(guess, head, tail) else {
-            return false;
-        };
-        let Ok(reading) = target.read(value, &shard.scales) else { return false };
+        let (undated, seconds) = scanned.undated();
+        let Some((head, value, tail)) = undated.parts() else { return false };
+        let Some(&target) = self.shard.spellings.confirm(guess, head, tail) else { return false };
+        let Ok(time) = seconds.map(|seconds| self.check_time(seconds)).transpose() else { return false };
+        let Ok(reading) = target.at(time).read(value, &self.shard.scales) else { return false };
         self.dropped += u64::from(target.cell == DROPPED);
-        shard.add(target.cell, reading, self.minute, self.stamp);
+        self.add(target.cell, reading, time);
         true
+    }
+
+    #[inline(always)]
+    fn add(&mut self, cell: u32, reading: Reading, time: Option<Micros>) {
+        match time {
+            Some(time) if minute_of(time) != self.minute || matches!(reading, Reading::Set(_)) => {
+                self.shard.add_dated(cell, reading, minute_of(time), time, self.now);
+            }
+            _ => self.shard.add(cell, reading, self.minute, self.stamp),
+        }
     }
 
     /// `None` for a blank line.
@@ -181,42 +193,36 @@ impl Burst<'_> {
         if is_session {
             self.fold_session(line, time);
         }
+        let is_undated = |tail| time.is_none() || memchr::memmem::find(tail, b"|T").is_none();
+        let as_sent = scanned.undated().0.parts().filter(|parts| line.samples.len() == 1 && is_undated(parts.2));
         let mut readings = SmallVec::<[(u32, Reading); 4]>::new();
         for sample in &line.samples {
-            let as_sent = scanned.parts().filter(|_| line.samples.len() == 1 && time.is_none());
-            let mut target = self.shard.target(line, sample, as_sent, is_session, self.now)?;
-            if time.is_some() && target.op == Op::Gauge {
-                target.op = Op::AbsoluteGauge;
-            }
+            let target = self.shard.target(line, sample, as_sent, is_session, self.now)?.at(time);
             for value in sample.values.as_bytes().split(|byte| *byte == b':' && sample.kind != Type::Set) {
                 readings.push((target.cell, target.read(value, &self.shard.scales)?));
             }
         }
         self.dropped += u64::from(readings.iter().all(|reading| reading.0 == DROPPED));
-        for (cell, reading) in readings {
-            match time {
-                Some(time) if minute_of(time) != self.minute || matches!(reading, Reading::Set(_)) => {
-                    self.shard.add_dated(cell, reading, minute_of(time), time, self.now);
-                }
-                _ => self.shard.add(cell, reading, self.minute, self.stamp),
-            }
-        }
+        readings.into_iter().for_each(|(cell, reading)| self.add(cell, reading, time));
         Ok(())
     }
 
-    fn check_time(&self, seconds: i64) -> Result<Micros, Reason> {
+    fn check_time(&mut self, seconds: i64) -> Result<Micros, Reason> {
         let time = seconds.saturating_mul(SECOND);
         let minute = minute_of(time);
         if time > self.now + MAX_AHEAD {
             Err(Reason::TooNew)
-        } else if time < 0
-            || minute != self.minute
-                && self.shard.shared.retention.read().steps(Steps::ALL, minute, self.now).is_empty()
-        {
+        } else if time < 0 || minute < self.retained && !self.retains(minute) {
             Err(Reason::TooOld)
         } else {
             Ok(time)
         }
+    }
+
+    fn retains(&mut self, minute: Minute) -> bool {
+        let retains = !self.shard.shared.retention.read().steps(Steps::ALL, minute, self.now).is_empty();
+        self.retained = if retains { minute } else { self.retained };
+        retains
     }
 
     /// A heartbeat counts even if its set is dropped by a rule, or refused by a limit on series.

@@ -1,6 +1,6 @@
 //! What a spelling was resolved to, and how its values are read.
 
-use crate::model::Number;
+use crate::model::{Micros, Number};
 use crate::parse::{Amount, Reason, amount};
 
 /// Sums of values this large still cannot reach infinity.
@@ -40,6 +40,12 @@ pub(super) enum Reading<'a> {
 }
 
 impl Target {
+    /// For a sample with this time of its own. A dated gauge is absolute.
+    #[inline(always)]
+    pub fn at(self, time: Option<Micros>) -> Target {
+        if time.is_some() && self.op == Op::Gauge { Target { op: Op::AbsoluteGauge, ..self } } else { self }
+    }
+
     #[inline(always)]
     pub fn read<'a>(&self, text: &'a [u8], scales: &[f64]) -> Result<Reading<'a>, Reason> {
         if self.op == Op::Member {

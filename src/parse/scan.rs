@@ -2,6 +2,8 @@
 
 use wide::u8x32;
 
+use super::{Amount, amount};
+
 const WINDOW: usize = 64;
 
 /// A line, untrimmed and without its newline.
@@ -20,6 +22,19 @@ impl<'a> Scanned<'a> {
         let (front, tail) = self.line.split_at_checked(self.bar).filter(|(_, tail)| !tail.is_empty())?;
         let (head, value) = front.split_at_checked(self.colon + 1)?;
         Some((head, value, tail))
+    }
+
+    /// The line without a timestamp of ten digits at its end, where clients put it, and that time.
+    #[inline(always)]
+    pub fn undated(self) -> (Scanned<'a>, Option<i64>) {
+        if let Some((line, [b'|', b'T', digits @ ..])) = self.line.split_last_chunk::<12>()
+            // What is trimmed from the end of a line is not trimmed before a field.
+ && line.last().is_some_and(u8::is_ascii_graphic)
+ && let Some(Amount::Whole(seconds)) = amount(digits)
+        {
+            return (Scanned { line, ..self }, Some(seconds));
+        }
+        (self, None)
     }
 }
 

@@ -44,6 +44,8 @@ fn any_bytes_are_counted_and_a_known_spelling_reads_as_a_new_one() {
         b"\xc3\xa9",
         b"9223372036854775807",
         b"a:1|c",
+        b"|T1798761600",
+        b"|T1000000000",
         b"a:1|s",
     ];
     let (opened, now, mut random) = (Backend::embedded().open(|_| {}), at("2027-01-01T00:00:00Z"), Rng::with_seed(7));
