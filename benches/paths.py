@@ -180,7 +180,7 @@ def moving(binary: str) -> None:
                 daemon.send(lines)
                 time.sleep(0.4)
             with rig.redis(port=port):
-                rig.wait_for(lambda: daemon.metric("tallyd_store_up"))
+                # The time includes the sender's pause between tries, which is up to a second.
                 took = milliseconds(partial(rig.wait_for, lambda: not daemon.metric("tallyd_spool_batches"), 0.02), 1)
         report(f"replay of five flushes of {count:,} series", f"{took:,.0f} ms")
         with daemon_on(binary, "embedded") as (daemon, _), rig.redis() as redis:
