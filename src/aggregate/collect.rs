@@ -128,10 +128,9 @@ impl Pass<'_> {
             aside.into_iter().partition(|cell| matches!(cell.value, Value::Gauge(_)));
         self.gauges.extend(gauges);
         self.write_all(shared, &mut others);
-        for place in 0..events.id_bound() {
-            let Some((pool, id)) = events.text(place).split_once('\0') else { continue };
-            let ttl = (!events[place].ends).then(|| shared.settings.sessions.ttl_of(pool));
-            self.items.push(Item::Session(SessionEvent { pool, id, time: events[place].time, ttl }));
+        for (pool, id, time, ends) in events.iter() {
+            let ttl = (!ends).then(|| shared.settings.sessions.ttl_of(pool));
+            self.items.push(Item::Session(SessionEvent { pool, id, time, ttl }));
             self.cut();
         }
     }

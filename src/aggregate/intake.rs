@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::shard::{Event, Shard};
+use super::shard::Shard;
 use super::target::{DROPPED, Reading};
 use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of};
 use crate::parse::{self, Line, Parsed, Reason, Scanned, Type};
@@ -235,7 +235,7 @@ impl Burst<'_> {
         let time = time.map_or(self.stamp, |time| time + ((self.stamp - time + MAX_AHEAD) / 4000).clamp(0, SECOND - 1));
         if SessionEvent::is_pool_name(pool) {
             for sample in line.samples.iter().filter(|sample| sample.kind == Type::Set) {
-                self.shard.add_event(pool, sample.values.as_bytes(), Event { time, ends });
+                self.shard.add_event(pool, sample.values, time, ends);
             }
         }
     }

@@ -12,7 +12,7 @@ use super::spellings::Spellings;
 use super::target::{DROPPED, Reading};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Kind, Micros, Minute, SECOND, Table, Unit, Value, prefetch};
+use crate::model::{Kind, Latest, Micros, Minute, SECOND, Unit, Value, prefetch};
 
 /// About what a cell in `aside` takes.
 const PASSING_CELL: usize = 256;
@@ -22,13 +22,6 @@ const PASSING_CELL: usize = 256;
 pub(super) struct Rules {
     pub mapping: Arc<Mapping>,
     pub generation: u16,
-}
-
-/// The latest that is known of one user session.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Event {
-    pub time: Micros,
-    pub ends: bool,
 }
 
 pub(super) struct Shard {
@@ -54,8 +47,8 @@ pub(super) struct Shard {
     pub dated: HashMap<(u32, Minute), u32>,
     /// The memory that `aside` and `events` have taken since the last flush.
     pub passing_bytes: usize,
-    /// By pool and a zero byte, then id.
-    pub events: Table<Event>,
+    /// Whether each session ends.
+    pub events: Latest<bool>,
     pub scratch: Vec<u8>,
     pub has_gauges: bool,
     /// It has had a cell of another type than counter.
@@ -83,7 +76,7 @@ impl Shard {
             aside: Vec::new(),
             dated: HashMap::default(),
             passing_bytes: 0,
-            events: Table::default(),
+            events: Latest::default(),
             scratch: Vec::new(),
             has_gauges: false,
             has_boxes: false,
@@ -180,16 +173,9 @@ impl Shard {
         self.aside[place as usize].add(reading, time);
     }
 
-    pub fn add_event(&mut self, pool: &str, id: &[u8], event: Event) {
-        self.scratch.clear();
-        self.scratch.extend(pool.bytes().chain([0]));
-        match self.events.find(&self.scratch, id) {
-            Some(known) if event.time >= self.events[known].time => self.events[known] = event,
-            Some(_) => {}
-            None => {
-                self.events.insert(&self.scratch, id, event);
-                self.passing_bytes += 48 + pool.len() + id.len();
-            }
+    pub fn add_event(&mut self, pool: &str, id: &str, time: Micros, ends: bool) {
+        if self.events.add(pool, id, time, ends) {
+            self.passing_bytes += 48 + pool.len() + id.len();
         }
     }
 

@@ -6,6 +6,7 @@ mod bucket;
 pub mod codec;
 mod gauge;
 mod index;
+mod latest;
 mod number;
 mod pattern;
 mod prefetch;
@@ -21,6 +22,7 @@ pub use bucket::{Bucket, MAX_AHEAD, Micros, Minute, SECOND, Step, Steps, minute_
 pub use codec::Damaged;
 pub use gauge::{Current, Gauge, Stat};
 pub use index::Index;
+pub use latest::Latest;
 pub use number::Number;
 pub use pattern::Pattern;
 pub use prefetch::prefetch;

@@ -1,19 +1,19 @@
 //! Makes one batch of several: one entry for each series and minute, one event for each session.
 
-use crate::model::{Batch, Item, Items, Micros, Minute, Retention, Series, SessionEvent, Steps, Table, Value};
+use crate::model::{Batch, Item, Items, Latest, Micros, Minute, Retention, Series, SessionEvent, Steps, Table, Value};
 
 pub(super) struct Merger<'a> {
     retention: &'a Retention,
     now: Micros,
     /// By minute and steps, then series. Ids keep the order of arrival, which gauges need.
     entries: Table<(Minute, Steps, Value)>,
-    /// By pool and a zero byte, then id: the time and the TTL.
-    events: Table<(Micros, Option<Micros>)>,
+    /// Each session's TTL.
+    events: Latest<Option<Micros>>,
 }
 
 impl Merger<'_> {
     pub fn new(retention: &Retention, now: Micros) -> Merger<'_> {
-        Merger { retention, now, entries: Table::default(), events: Table::default() }
+        Merger { retention, now, entries: Table::default(), events: Latest::default() }
     }
 
     /// Batches must come oldest first.
@@ -31,12 +31,7 @@ impl Merger<'_> {
             }
         }
         for SessionEvent { pool, id, time, ttl } in batch.session_events() {
-            let pool = [pool.as_bytes(), &[0]].concat();
-            match self.events.find(&pool, id.as_bytes()) {
-                Some(known) if time >= self.events[known].0 => self.events[known] = (time, ttl),
-                Some(_) => {}
-                None => drop(self.events.insert(&pool, id.as_bytes(), (time, ttl))),
-            }
+            self.events.add(pool, id, time, ttl);
         }
     }
 
@@ -46,10 +41,7 @@ impl Merger<'_> {
             let Some((key, (minute, steps, value))) = self.entries.entry_mut(id) else { continue };
             items.push_value(Series::from_text(str::from_utf8(&key[8..]).unwrap_or_default()), *minute, *steps, value);
         }
-        for place in 0..self.events.id_bound() {
-            let (Some((pool, id)), (time, ttl)) = (self.events.text(place).split_once('\0'), self.events[place]) else {
-                continue;
-            };
+        for (pool, id, time, ttl) in self.events.iter() {
             items.push(Item::Session(SessionEvent { pool, id, time, ttl }));
         }
         items
