@@ -21,7 +21,7 @@ fn counters_live_in_plain_keys_that_expire() {
     redis.run::<()>(&["INCRBY", "metrics:only.theirs:hour:2027010122", "7"]);
     let mut pipeline = Pipeline::new(&opened);
     pipeline.store("hits:2|c\nhalf:0.5|c|#b:x;y=z,a:1\nlevel:1|g\ntook:1|ms\nwho:a|s", now);
-    pipeline.store("half:2|c|#a:1,b:x;y=z", now);
+    pipeline.store("half:2|c|#a:1,b:x;y=z\nlevel:+1|g", now);
     for (key, value, ttl) in [
         ("metrics:hits:minute:202701012243", "2", 7200 + 50),
         ("metrics:hits:hour:2027010122", "102", 2 * 86_400 + 1010),

@@ -27,43 +27,57 @@ local function spoil(key, cause)
   spoiled[#spoiled + 1] = key .. ': ' .. cause
 end
 
-local function unpack_stored(key, format, size)
-  local stored = try('GET', key)
-  if type(stored) == 'table' or stored and #stored ~= size then
-    spoil(key, 'it holds something other than a gauge')
-    return false
+-- A gauge's bucket is a count, sum, min, max, last and stamp; its present value a last and stamp.
+-- Its argument is two such runs of readings: offsets from the present value, then absolute ones.
+local READINGS, PRESENT = '<dddddd', '<dd'
+local pack, open = struct.pack, struct.unpack
+
+-- Adds to stored readings some that came later.
+local function merge(stored, count, sum, min, max, last, stamp)
+  local count0, sum0, min0, max0, last0, stamp0 = open(READINGS, stored)
+  if stamp0 > stamp then
+    last, stamp = last0, stamp0
   end
-  return true, stored and { struct.unpack(format, stored) }
+  return count0 + count, sum0 + sum, min0 < min and min0 or min, max0 > max and max0 or max, last, stamp
 end
 
--- Readings are a count, sum, min, max, last and stamp.
-local function merge(a, b)
-  if not a or a[1] == 0 then
-    return b
-  elseif b[1] == 0 then
-    return a
+-- MGET gives false for a key of another type, as for none.
+local function is_usable(key, stored, size)
+  if stored and #stored == size or not stored and call('EXISTS', key) == 0 then
+    return true
   end
-  local later = b[6] >= a[6] and b or a
-  return { a[1] + b[1], a[2] + b[2], math.min(a[3], b[3]), math.max(a[4], b[4]), later[5], later[6] }
+  spoil(key, 'it holds something other than a gauge')
 end
 
 local function gauge(k, value)
-  local key = KEYS[k + buckets + 1]
-  local usable, current = unpack_stored(key, '<dd', 16)
-  if not usable then
+  local stored = call('MGET', unpack(KEYS, k + 1, k + buckets + 1))
+  local present, key, base, since = stored[buckets + 1], KEYS[k + buckets + 1], 0, 0
+  if not is_usable(key, present, 16) then
     return
+  elseif present then
+    base, since = open(PRESENT, present)
   end
-  local base, stamp = current and current[1] or 0, current and current[2] or 0
-  local r = { struct.unpack('<dddddd', value) }
-  r = { r[1], r[2] + base * r[1], r[3] + base, r[4] + base, r[5] + base, math.max(r[6], stamp) }
-  r = merge(r, { struct.unpack('<dddddd', value, 49) })
-  if r[6] >= stamp then
-    call('SET', key, struct.pack('<dd', r[5], r[6]), 'EX', ARGV[4])
+  local count, sum, min, max, last, stamp = open(READINGS, value)
+  if count == 0 then
+    count, sum, min, max, last, stamp = open(READINGS, value, 49)
+  else
+    sum, min, max, last, stamp = sum + base * count, min + base, max + base, last + base, math.max(stamp, since)
+    if open('<d', value, 49) > 0 then
+      local shifted = pack(READINGS, count, sum, min, max, last, stamp)
+      count, sum, min, max, last, stamp = merge(shifted, open(READINGS, value, 49))
+    end
+  end
+  if stamp >= since then
+    call('SET', key, pack(PRESENT, last, stamp), 'EX', ARGV[4])
   end
   for i = 1, buckets do
-    local ok, stored = unpack_stored(KEYS[k + i], '<dddddd', 48)
-    if ok then
-      call('SET', KEYS[k + i], struct.pack('<dddddd', unpack(merge(stored, r), 1, 6)), 'EX', ttls[i])
+    key = KEYS[k + i]
+    if is_usable(key, stored[i], 48) then
+      if stored[i] then
+        call('SETRANGE', key, '0', pack(READINGS, merge(stored[i], count, sum, min, max, last, stamp)))
+      else
+        call('SET', key, pack(READINGS, count, sum, min, max, last, stamp), 'EX', ttls[i])
+      end
     end
   end
 end
