@@ -86,6 +86,7 @@ pub fn run(sources: &Sources) -> Result<(), Error> {
     let (aggregator, supervisor) = (app.aggregator.clone(), systemd::Supervisor::new(&app));
     let (stop, stopped) = oneshot::channel::<()>();
     let tasks = runtime.block_on(async { spawn_tasks(app, http_socket, stopped) })?;
+    process::return_freed_memory();
     info!("ready");
     runtime.block_on(async {
         tokio::select! {
