@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use fastrand::Rng;
-use tallyd::aggregate::Aggregator;
+use tallyd::aggregate::{Aggregator, Intake};
 use tallyd::mapping::Mapping;
 use tallyd::model::{Kind, Micros, Set, Timer, Value};
 use tallyd::parse;
@@ -15,7 +15,7 @@ const SERIES: u32 = 10_000;
 
 type Shape = fn(u32, &mut Rng) -> String;
 
-const SHAPES: [(&str, Shape); 7] = [
+const SHAPES: [(&str, Shape); 8] = [
     ("counter", |series, _| format!("shop.checkout.step{series}:1|c")),
     ("gauge", |series, random| format!("shop.checkout.step{series}:{:.2}|g", random.f64() * 100.0)),
     ("timer", |series, random| format!("shop.checkout.step{series}:{:.3}|ms", (random.f64() * 6.0).exp())),
@@ -23,6 +23,9 @@ const SHAPES: [(&str, Shape); 7] = [
     ("tagged", |series, _| format!("shop.requests:1|c|#env:prod,region:north-1,route:/v1/items/{series}")),
     ("dated", |series, random| {
         format!("shop.requests:1|c|#route:/v1/items/{series}|T{}", 1_800_000_000 + random.u32(..60))
+    }),
+    ("packed values", |series, random| {
+        format!("shop.checkout.step{series}:{}:{}:{}|d", random.u8(..), random.u8(..), random.u8(..))
     }),
     ("rejected", |series, _| format!("shop.checkout.step{series}:1,5|c")),
 ];
@@ -37,7 +40,10 @@ fn lines(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(LINES as u64));
     let tagged = text(SHAPES[4].1);
     group.bench_function("scan", |bench| {
-        bench.iter(|| parse::scan(tagged.as_bytes()).for_each(|line| _ = black_box(line)))
+        bench.iter(|| {
+            let mut scanner = parse::Scanner::new(tagged.as_bytes());
+            while black_box(scanner.next_group()).is_some() {}
+        })
     });
     group.bench_function("parse", |bench| {
         bench.iter(|| tagged.lines().for_each(|line| _ = black_box(parse::parse(line.as_bytes()))))
@@ -46,6 +52,23 @@ fn lines(criterion: &mut Criterion) {
         let (aggregator, text) = (Aggregator::new(Default::default(), Mapping::default()), text(shape));
         let intake = aggregator.intake();
         group.bench_function(name, |bench| bench.iter(|| intake.burst(NOW).feed(text.as_bytes(), |_, _| {})));
+    }
+}
+
+/// Readers with a core each, and the same series. The throughput is of them all.
+fn readers(criterion: &mut Criterion) {
+    const PASSES: usize = 20;
+    let (mut group, text) = (criterion.benchmark_group("readers"), text(SHAPES[0].1));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    for count in (0..=cores.ilog2()).map(|power| 1 << power) {
+        let aggregator = Aggregator::new(Default::default(), Mapping::default());
+        let intakes: Vec<_> = (0..count).map(|_| aggregator.intake()).collect();
+        let read = |intake: &Intake| (0..PASSES).for_each(|_| intake.burst(NOW).feed(text.as_bytes(), |_, _| {}));
+        group.throughput(Throughput::Elements((count * PASSES * LINES) as u64));
+        group.bench_function(count.to_string(), |bench| {
+            bench
+                .iter(|| std::thread::scope(|scope| intakes.iter().for_each(|intake| _ = scope.spawn(|| read(intake)))))
+        });
     }
 }
 
@@ -67,5 +90,5 @@ fn sketches(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, lines, sketches);
+criterion_group!(benches, lines, readers, sketches);
 criterion_main!(benches);

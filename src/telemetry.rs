@@ -1,6 +1,7 @@
 //! tallyd's own metrics, and logging that a flood cannot turn into a flood of its own.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
@@ -50,7 +51,7 @@ pub fn described_gauge(name: &'static str, help: &'static str) -> metrics::Gauge
 pub struct Limit {
     pub cap: u64,
     used: metrics::Gauge,
-    peak: std::sync::atomic::AtomicU64,
+    peak: AtomicU64,
     refusals: metrics::Counter,
 }
 
@@ -70,10 +71,11 @@ impl Limit {
     }
 
     /// For a limit on one request or line: whether `wanted` is allowed. Either answer is recorded.
+    /// Readers share the peak, so it is written only when it grows.
     pub fn allows(&self, wanted: u64) -> bool {
         if wanted > self.cap {
             self.refuse(1);
-        } else if wanted > self.peak.fetch_max(wanted, std::sync::atomic::Ordering::Relaxed) {
+        } else if wanted > self.peak.load(Relaxed) && wanted > self.peak.fetch_max(wanted, Relaxed) {
             self.set_use(wanted);
         }
         wanted <= self.cap

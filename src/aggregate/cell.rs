@@ -45,6 +45,13 @@ impl Cell {
         cell
     }
 
+    /// Moves what it has gathered to `aside`.
+    #[cold]
+    pub fn set_aside(&mut self, aside: &mut Vec<Cell>) {
+        let blank = self.blank();
+        aside.push(std::mem::replace(self, blank));
+    }
+
     pub fn unit(&self) -> Unit {
         if let Value::Timer(timer) = &self.value { timer.unit } else { Unit::Unknown }
     }
@@ -67,8 +74,11 @@ impl Cell {
     pub fn add(&mut self, reading: Reading, stamp: Micros) {
         self.samples = self.samples.wrapping_add(1);
         match (reading, &mut self.value) {
-            (Reading::Count(number), _) if number.whole < 0 || number.fraction < 0.0 => self.subtract(number),
-            (Reading::Count(number), Value::Counter(total)) => *total += number,
+            // It would take 2^64 samples in one flush to overflow.
+            (Reading::Count(whole @ 0..), Value::Counter(total)) => total.whole += i128::from(whole),
+            (Reading::Fraction(real), Value::Counter(total)) if real >= 0.0 => total.fraction += real,
+            (Reading::Count(whole), _) => self.subtract(whole.into()),
+            (Reading::Fraction(real), _) => self.subtract(real.into()),
             (Reading::Set(value), Value::Gauge(gauge)) => gauge.set(value, stamp),
             (Reading::Shift(delta), Value::Gauge(gauge)) => gauge.shift(delta, stamp),
             (Reading::Member(member), Value::Set(set)) => set.add(member),

@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 
 use super::catalog::Catalog;
 use super::cell::Cell;
-use super::shard::{Rules, Shard, second_of};
+use super::shard::{Rules, Shard};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Item, Items, Micros, Series, SessionEvent, Steps, Value};
+use crate::model::{Item, Items, Micros, Series, SessionEvent, Steps, Value, second_of};
 
 /// A batch is cut at this size, which bounds the memory of every later stage.
 const BATCH_BYTES: usize = 2 << 20;
@@ -70,7 +70,7 @@ impl Collector {
         drop(held);
         self.gather_from(&old, now);
         for shard in &old {
-            for_each_id(shard, |shard| shard.cells.len() as u32, Shard::remove_cell);
+            for_each_id(shard, |shard| shard.cells.id_bound(), Shard::remove_cell);
         }
     }
 }
@@ -105,7 +105,7 @@ impl Pass<'_> {
             let mut shard = shard.lock();
             let mut catalog = shared.catalog.lock();
             for id in ids {
-                let Some(cell) = &mut shard.cells[*id as usize] else { continue };
+                let Some(cell) = shard.cells.get_mut(*id) else { continue };
                 if let Value::Gauge(_) = cell.value {
                     self.gauges.push(cell.clone());
                 } else {

@@ -1,4 +1,4 @@
-//! The path of a line. A known spelling with one value is looked up as it lies, and folded. Any
+//! The path of a line. A known spelling is looked up as it lies, and its values are folded. Any
 //! other line is parsed first, and then read and folded by the same code.
 
 use std::sync::Arc;
@@ -8,16 +8,14 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::shard::Shard;
-use super::target::{DROPPED, Reading};
+use super::target::{DROPPED, Op, Reading, Target};
 use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of};
-use crate::parse::{self, Line, Parsed, Reason, Scanned, Type};
+use crate::parse::{self, GROUP, Line, Parsed, Reason, Scanned, Scanner, Type};
 use crate::settings::Limits;
 use crate::telemetry::{Limit, described_counter};
 
 /// A shard asks for an early flush once passing state takes this share of `limits.memory`.
 const CROWDED_SHARE: usize = 32;
-/// Lines that are looked up together.
-const GROUP: usize = 64;
 
 pub(super) struct Meters {
     lines: metrics::Counter,
@@ -58,7 +56,8 @@ impl Intake {
         let shard = self.0.lock();
         let next = |last: Micros| now.max(last + 1);
         let stamp = next(shard.shared.stamp.update(Relaxed, Relaxed, next));
-        Burst { shard, now, stamp, minute: minute_of(now), retained: minute_of(now), lines: 0, dropped: 0, longest: 0 }
+        let minute = minute_of(now);
+        Burst { shard, now, stamp, minute, retained: minute, lines: 0, dropped: 0, rejected: Default::default() }
     }
 }
 
@@ -72,54 +71,24 @@ pub struct Burst<'a> {
     retained: Minute,
     lines: u64,
     dropped: u64,
-    longest: usize,
+    rejected: [u64; Reason::ALL.len()],
 }
 
 impl Burst<'_> {
-    /// Takes a datagram, or whole lines of a stream. `seen` is shown each line and what became of it.
-    pub fn feed(&mut self, bytes: &[u8], mut seen: impl FnMut(&[u8], Result<(), Reason>)) {
-        self.feed_many([(bytes, ())], |line, outcome, ()| seen(line, outcome));
-    }
-
-    /// The same for many, each with something of the caller's that `seen` gets back.
-    #[inline]
-    pub fn feed_many<'a, S: Copy + Default>(
-        &mut self,
-        inputs: impl IntoIterator<Item = (&'a [u8], S)>,
-        mut seen: impl FnMut(&[u8], Result<(), Reason>, S),
-    ) {
-        let (mut lines, mut hashes, mut count) = ([Default::default(); GROUP], [0; GROUP], 0);
-        for (bytes, source) in inputs {
-            for scanned in parse::scan(bytes) {
-                lines[count] = (scanned, source);
-                hashes[count] =
-                    scanned.undated().0.parts().map_or(0, |(head, _, tail)| self.shard.spellings.aim(head, tail));
-                count += 1;
-                if count == GROUP {
-                    self.fold_group(&lines, &hashes, &mut seen);
-                    count = 0;
+    /// Takes whole lines. `seen` is shown each one and what became of it.
+    pub fn feed<'a>(&mut self, text: &'a [u8], mut seen: impl FnMut(&'a [u8], Result<(), Reason>)) {
+        let (mut scanner, mut targets) = (Scanner::new(text), [None; GROUP]);
+        while let Some(lines) = scanner.next_group() {
+            self.shard.look_up(lines, &mut targets);
+            self.lines += lines.len() as u64;
+            for (scanned, target) in lines.iter().zip(&targets) {
+                if target.as_ref().is_some_and(|target| self.fold_usual(scanned, target)) {
+                    seen(scanned.line, Ok(()));
+                } else if let Some(outcome) = self.fold_other(scanned, target) {
+                    seen(scanned.line, outcome);
+                } else {
+                    self.lines -= 1;
                 }
-            }
-        }
-        self.fold_group(&lines[..count], &hashes[..count], &mut seen);
-    }
-
-    fn fold_group<S: Copy>(
-        &mut self,
-        lines: &[(Scanned, S)],
-        hashes: &[u32],
-        seen: &mut impl FnMut(&[u8], Result<(), Reason>, S),
-    ) {
-        let mut guesses = [0; GROUP];
-        for (guess, hash) in guesses.iter_mut().zip(hashes) {
-            *guess = self.shard.spellings.guess(*hash);
-        }
-        self.shard.touch(&guesses[..hashes.len()]);
-        for ((scanned, source), guess) in lines.iter().zip(guesses) {
-            let outcome = if self.fold_known(scanned, guess) { Some(Ok(())) } else { self.fold_other(*scanned) };
-            if let Some(outcome) = outcome {
-                self.lines += 1;
-                seen(scanned.line, outcome, *source);
             }
         }
     }
@@ -128,45 +97,40 @@ impl Burst<'_> {
     /// one rejected line.
     #[inline]
     pub fn admits(&mut self, length: usize) -> bool {
-        if length <= self.longest {
-            return true;
-        }
-        let meters = &self.shard.shared.meters;
-        let fits = meters.line.allows(length as u64);
-        if fits {
-            self.longest = length;
-        } else {
-            meters.rejected[Reason::LineTooLong as usize].increment(1);
+        let fits = self.shard.shared.meters.line.allows(length as u64);
+        if !fits {
+            self.rejected[Reason::LineTooLong as usize] += 1;
             self.lines += 1;
         }
         fits
     }
 
+    /// False unless the line has one good value, and no time of its own.
     #[inline(always)]
-    fn fold_known(&mut self, scanned: &Scanned, guess: u32) -> bool {
-        let (undated, seconds) = scanned.undated();
-        let Some((head, value, tail)) = undated.parts() else { return false };
-        let Some(&target) = self.shard.spellings.confirm(guess, head, tail) else { return false };
-        let Ok(time) = seconds.map(|seconds| self.check_time(seconds)).transpose() else { return false };
-        let Ok(reading) = target.at(time).read(value, &self.shard.scales) else { return false };
-        self.dropped += u64::from(target.cell == DROPPED);
-        self.add(target.cell, reading, time);
-        true
-    }
-
-    #[inline(always)]
-    fn add(&mut self, cell: u32, reading: Reading, time: Option<Micros>) {
-        match time {
-            Some(time) if minute_of(time) != self.minute || matches!(reading, Reading::Set(_)) => {
-                self.shard.add_dated(cell, reading, minute_of(time), time, self.now);
-            }
-            _ => self.shard.add(cell, reading, self.minute, self.stamp),
+    fn fold_usual(&mut self, scanned: &Scanned, target: &Target) -> bool {
+        if scanned.seconds.is_some() {
+            return false;
         }
+        let Burst { shard, minute, stamp, dropped, .. } = self;
+        let scale = shard.scales[usize::from(target.scale)];
+        let added = target.read(
+            scanned.value,
+            scale,
+            #[inline(always)]
+            |reading| *dropped += u64::from(!shard.add(target.cell, reading, *minute, *stamp)),
+        );
+        added.is_ok()
     }
 
     /// `None` for a blank line.
     #[inline(never)]
-    fn fold_other(&mut self, scanned: Scanned) -> Option<Result<(), Reason>> {
+    fn fold_other(&mut self, scanned: &Scanned, target: &Option<Target>) -> Option<Result<(), Reason>> {
+        if let Some(target) = *target
+            && let Ok(time) = self.check_time(scanned.seconds)
+            && self.fold_samples(&[(target, scanned.value)], time).is_ok()
+        {
+            return Some(Ok(()));
+        }
         let outcome = match parse::parse(scanned.line) {
             Ok(Parsed::Blank) => return None,
             Ok(Parsed::Event) => {
@@ -176,12 +140,11 @@ impl Burst<'_> {
             Ok(Parsed::Metric(line)) => self.fold_line(&line, scanned),
             Err(reason) => Err(reason),
         };
-        Some(outcome.inspect_err(|reason| self.shard.shared.meters.rejected[*reason as usize].increment(1)))
+        Some(outcome.inspect_err(|reason| self.rejected[*reason as usize] += 1))
     }
 
-    /// Everything is checked before anything is folded, so that a line is rejected whole.
-    fn fold_line(&mut self, line: &Line, scanned: Scanned) -> Result<(), Reason> {
-        let time = line.time.map(|seconds| self.check_time(seconds)).transpose()?;
+    fn fold_line(&mut self, line: &Line, scanned: &Scanned) -> Result<(), Reason> {
+        let time = self.check_time(line.time)?;
         let values =
             line.samples.iter().filter(|sample| sample.kind != Type::Set).flat_map(|sample| sample.values.split(':'));
         // A bad value must not cost a place under the limits.
@@ -194,28 +157,44 @@ impl Burst<'_> {
             self.fold_session(line, time);
         }
         let is_undated = |tail| time.is_none() || memchr::memmem::find(tail, b"|T").is_none();
-        let as_sent = scanned.undated().0.parts().filter(|parts| line.samples.len() == 1 && is_undated(parts.2));
-        let mut readings = SmallVec::<[(u32, Reading); 4]>::new();
+        let as_sent = scanned.spelling().filter(|spelling| line.samples.len() == 1 && is_undated(spelling.1));
+        let mut samples = SmallVec::<[_; 2]>::new();
         for sample in &line.samples {
-            let target = self.shard.target(line, sample, as_sent, is_session, self.now)?.at(time);
-            for value in sample.values.as_bytes().split(|byte| *byte == b':' && sample.kind != Type::Set) {
-                readings.push((target.cell, target.read(value, &self.shard.scales)?));
+            samples.push((self.shard.target(line, sample, as_sent, is_session, self.now)?, sample.values.as_bytes()));
+        }
+        self.fold_samples(&samples, time)
+    }
+
+    /// Every value is read before any is folded, so that a line is rejected whole.
+    fn fold_samples(&mut self, samples: &[(Target, &[u8])], time: Option<Micros>) -> Result<(), Reason> {
+        let mut readings = SmallVec::<[(u32, Reading); 16]>::new();
+        for (target, values) in samples {
+            for value in values.split(|byte| *byte == b':' && target.op != Op::Member) {
+                let scale = self.shard.scales[usize::from(target.scale)];
+                target.at(time).read(value, scale, |reading| readings.push((target.cell, reading)))?;
             }
         }
-        self.dropped += u64::from(readings.iter().all(|reading| reading.0 == DROPPED));
-        readings.into_iter().for_each(|(cell, reading)| self.add(cell, reading, time));
+        self.dropped += u64::from(samples.iter().all(|sample| sample.0.cell == DROPPED));
+        for &(cell, reading) in &readings {
+            match time {
+                Some(time) if minute_of(time) != self.minute || matches!(reading, Reading::Set(_)) => {
+                    self.shard.add_dated(cell, reading, minute_of(time), time, self.now);
+                }
+                _ => _ = self.shard.add(cell, reading, self.minute, self.stamp),
+            }
+        }
         Ok(())
     }
 
-    fn check_time(&mut self, seconds: i64) -> Result<Micros, Reason> {
-        let time = seconds.saturating_mul(SECOND);
+    fn check_time(&mut self, seconds: Option<i64>) -> Result<Option<Micros>, Reason> {
+        let Some(time) = seconds.map(|seconds| seconds.saturating_mul(SECOND)) else { return Ok(None) };
         let minute = minute_of(time);
         if time > self.now + MAX_AHEAD {
             Err(Reason::TooNew)
         } else if time < 0 || minute < self.retained && !self.retains(minute) {
             Err(Reason::TooOld)
         } else {
-            Ok(time)
+            Ok(Some(time))
         }
     }
 
@@ -244,10 +223,9 @@ impl Burst<'_> {
 impl Drop for Burst<'_> {
     fn drop(&mut self) {
         let shared = &self.shard.shared;
-        shared.meters.lines.increment(self.lines);
-        if self.dropped > 0 {
-            shared.meters.dropped.increment(self.dropped);
-        }
+        let Meters { lines, dropped, rejected, .. } = &shared.meters;
+        let counts = rejected.iter().zip(self.rejected).chain([(dropped, self.dropped), (lines, self.lines)]);
+        counts.filter(|(_, count)| *count > 0).for_each(|(counter, count)| counter.increment(count));
         if self.shard.passing_bytes > shared.settings.limits.memory.bytes() / CROWDED_SHARE
             && let Some(wake) = shared.on_crowding.get()
         {

@@ -4,9 +4,10 @@
 //! container ids do not change, and, while there is room, also exactly as it was sent.
 
 use super::cell::Cell;
-use super::shard::{Shard, second_of};
+use super::shard::Shard;
+use super::spellings;
 use super::target::{DROPPED, Op, Target};
-use crate::model::{Micros, Unit};
+use crate::model::{Micros, Unit, second_of};
 use crate::parse::{self, Line, Reason, Sample, Type};
 
 /// The share of `limits.memory` that spellings may take beyond two for each cell.
@@ -18,7 +19,7 @@ impl Shard {
         &mut self,
         line: &Line,
         sample: &Sample,
-        as_sent: Option<(&[u8], &[u8], &[u8])>,
+        as_sent: Option<(&[u8], &[u8])>,
         is_session: bool,
         now: Micros,
     ) -> Result<Target, Reason> {
@@ -39,7 +40,7 @@ impl Shard {
             key.extend_from_slice(b"|#");
             key.extend_from_slice(tags.as_bytes());
         }
-        let (head, tail) = key.split_at(memchr::memchr(b':', &key).map_or(0, |colon| colon + 1));
+        let (head, tail) = spellings::split(&key);
         let found = match self.spellings.find(head, tail) {
             Some(target) => Ok((target, true)),
             None => self.resolve(line, sample.kind, now).inspect(|(target, lasting)| {
@@ -48,13 +49,13 @@ impl Shard {
                 }
             }),
         };
-        let as_sent = as_sent.filter(|sent| hidden.is_empty() && (sent.0, sent.2) != (head, tail));
+        let as_sent = as_sent.filter(|sent| hidden.is_empty() && *sent != (head, tail));
         self.scratch = key;
         let (target, lasting) = found?;
         let target = Target { weight: sample.weight, ..target };
-        if let Some((head, _, tail)) = as_sent
+        if let Some((head, tail)) = as_sent
             && lasting
-            && self.spellings.len() < 4 * self.cell_count() + 4096
+            && self.spellings.len() < 4 * self.cells.len() + 4096
             && !self.cache_is_full()
             && self.spellings.find(head, tail).is_none()
         {
@@ -64,7 +65,7 @@ impl Shard {
     }
 
     fn cache_is_full(&self) -> bool {
-        self.spellings.len() > 2 * self.cell_count()
+        self.spellings.len() > 2 * self.cells.len()
             && self.spellings.bytes() > self.shared.settings.limits.memory.bytes() / CACHE_SHARE
     }
 
@@ -119,9 +120,7 @@ impl Shard {
                 self.insert_cell(cell)
             }
         };
-        if let Some(cell) = &mut self.cells[target.cell as usize] {
-            cell.used = second_of(now);
-        }
+        self.cells[target.cell].used = second_of(now);
         Ok((target, !admitted.folded))
     }
 }

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 
 use super::cell::{CLEAN, Cell};
 use super::spellings::Spellings;
-use super::target::{DROPPED, Reading};
+use super::target::{DROPPED, Reading, Target};
 use super::{Shared, for_each_id};
 use crate::mapping::Mapping;
-use crate::model::{Kind, Latest, Micros, Minute, SECOND, Unit, Value, prefetch};
+use crate::model::{Kind, Latest, Micros, Minute, Slab, Unit, second_of};
+use crate::parse::{GROUP, Scanned};
 
 /// About what a cell in `aside` takes.
 const PASSING_CELL: usize = 256;
@@ -30,8 +31,7 @@ pub(super) struct Shard {
     /// By the line up to its first colon, and from the bar after its value.
     pub spellings: Spellings,
     pub scales: Vec<f64>,
-    pub cells: Vec<Option<Cell>>,
-    free: Vec<u32>,
+    pub cells: Slab<Cell>,
     /// The cell of each series, by its id in the catalog.
     by_series: Vec<Option<NonZero<u32>>>,
     /// A timer has a cell for each unit that it is sent in. Those that came second are here.
@@ -55,10 +55,6 @@ pub(super) struct Shard {
     has_boxes: bool,
 }
 
-pub(super) fn second_of(time: Micros) -> u32 {
-    (time / SECOND) as u32
-}
-
 impl Shard {
     pub fn new(shared: Arc<Shared>, rules: Rules) -> Shard {
         Shard {
@@ -66,8 +62,7 @@ impl Shard {
             rules,
             spellings: Spellings::default(),
             scales: vec![1.0],
-            cells: Vec::new(),
-            free: Vec::new(),
+            cells: Slab::default(),
             by_series: Vec::new(),
             by_unit: HashMap::default(),
             cell_bytes: 0,
@@ -87,64 +82,54 @@ impl Shard {
         self.spellings.bytes() + self.cell_bytes
     }
 
-    pub fn cell_count(&self) -> usize {
-        self.cells.len() - self.free.len()
-    }
-
     pub fn cell_of(&self, series: u32, unit: Unit) -> Option<u32> {
         let first = self.by_series.get(series as usize).copied().flatten().map(|id| id.get() - 1);
-        let has_unit = |id: &u32| self.cells[*id as usize].as_ref().is_some_and(|cell| cell.unit() == unit);
+        let has_unit = |id: &u32| self.cells[*id].unit() == unit;
         first.filter(has_unit).or_else(|| self.by_unit.get(&(series, unit)).copied())
     }
 
-    /// Prefetches the cells of these spellings, and then where their next samples will be written.
-    #[inline]
-    pub fn touch(&self, spellings: &[u32]) {
-        let cells = || spellings.iter().filter_map(|id| self.cells.get(self.spellings.peek(*id)? as usize));
-        for cell in cells() {
-            prefetch(cell);
-        }
+    /// Gives each line its target, if that is known, and prefetches all that folding it will touch.
+    #[inline(never)]
+    pub fn look_up(&self, lines: &[Scanned], targets: &mut [Option<Target>; GROUP]) {
+        self.spellings.find_group(lines, targets, |cell| self.cells.touch(cell));
         if self.has_boxes {
-            let values = || cells().flatten().map(|cell| &cell.value);
-            values().for_each(Value::touch);
-            values().for_each(Value::touch_samples);
+            let cells = || targets[..lines.len()].iter().flatten().filter_map(|target| self.cells.get(target.cell));
+            cells().for_each(|cell| cell.value.touch());
+            cells().for_each(|cell| cell.value.touch_samples());
         }
     }
 
     pub fn insert_cell(&mut self, cell: Cell) -> u32 {
-        let id = self.free.pop().unwrap_or_else(|| {
-            self.cells.push(None);
-            self.cells.len() as u32 - 1
-        });
-        if cell.value.kind() == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
+        let (kind, series, unit) = (cell.value.kind(), cell.series, cell.unit());
+        if kind == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
             self.shared.gauge_shards.fetch_add(1, Relaxed);
         }
-        self.has_boxes |= cell.value.kind() != Kind::Counter;
+        self.has_boxes |= kind != Kind::Counter;
         self.cell_bytes += cell.bytes();
-        self.by_series.resize(self.by_series.len().max(cell.series as usize + 1), None);
-        match &mut self.by_series[cell.series as usize] {
+        let id = self.cells.insert(cell);
+        self.by_series.resize(self.by_series.len().max(series as usize + 1), None);
+        match &mut self.by_series[series as usize] {
             place @ None => *place = NonZero::new(id + 1),
-            Some(_) => _ = self.by_unit.insert((cell.series, cell.unit()), id),
+            Some(_) => _ = self.by_unit.insert((series, unit), id),
         }
-        self.cells[id as usize] = Some(cell);
         id
     }
 
     /// Gives a cell's place in the catalog back.
     pub fn remove_cell(&mut self, id: u32) {
-        let Some(cell) = self.cells[id as usize].take() else { return };
+        let Some(cell) = self.cells.remove(id) else { return };
         self.cell_bytes -= cell.bytes();
         if self.by_unit.remove(&(cell.series, cell.unit())).is_none() {
             self.by_series[cell.series as usize] = None;
         }
-        self.free.push(id);
+
         self.shared.catalog.lock().release(cell.series);
     }
 
-    /// Adds a sample to the minute in which it was received.
+    /// Adds a sample to the minute in which it was received. False if a rule drops it.
     #[inline(always)]
-    pub fn add(&mut self, id: u32, reading: Reading, minute: Minute, stamp: Micros) {
-        let Some(Some(cell)) = self.cells.get_mut(id as usize) else { return };
+    pub fn add(&mut self, id: u32, reading: Reading, minute: Minute, stamp: Micros) -> bool {
+        let Some(cell) = self.cells.get_mut(id) else { return false };
         // Another shard may have had this gauge since. Kept apart, the delta can be put in its turn.
         let is_apart =
             matches!(reading, Reading::Shift(_)) && cell.stamp() != stamp && self.shared.gauge_shards.load(Relaxed) > 1;
@@ -153,17 +138,17 @@ impl Shard {
             if cell.minute == CLEAN {
                 self.dirty.push(id);
             } else {
-                let blank = cell.blank();
-                self.aside.push(std::mem::replace(cell, blank));
+                cell.set_aside(&mut self.aside);
             }
             cell.minute = minute;
         }
         cell.add(reading, stamp);
+        true
     }
 
     /// Adds a sample that carries its own time.
     pub fn add_dated(&mut self, id: u32, reading: Reading, minute: Minute, time: Micros, now: Micros) {
-        let Some(Some(cell)) = self.cells.get_mut(id as usize) else { return };
+        let Some(cell) = self.cells.get_mut(id) else { return };
         cell.used = second_of(now);
         let place = *self.dated.entry((id, minute)).or_insert_with(|| {
             self.aside.push(Cell { minute, ..cell.blank() });
@@ -185,7 +170,7 @@ impl Shard {
     }
 
     fn is_idle(&self, id: u32, cutoff: u32) -> bool {
-        self.cells[id as usize].as_ref().is_some_and(|cell| cell.minute == CLEAN && cell.used < cutoff)
+        self.cells.get(id).is_some_and(|cell| cell.minute == CLEAN && cell.used < cutoff)
     }
 }
 
@@ -204,6 +189,6 @@ pub(super) fn sweep(shard: &Mutex<Shard>, cutoff: Micros) {
             shard.remove_cell(id);
         }
     };
-    for_each_id(shard, |shard| shard.cells.len() as u32, free);
+    for_each_id(shard, |shard| shard.cells.id_bound(), free);
     shard.lock().report_bytes();
 }

@@ -6,75 +6,60 @@
 use std::hash::{BuildHasher, Hasher};
 
 use super::target::Target;
-use crate::model::{Index, prefetch};
-
-/// A head of up to 32 bytes and a tail of up to 8, each as its two ends, which may overlap.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Short {
-    head: [u64; 4],
-    tail: [u32; 2],
-    lengths: [u8; 2],
-}
+use crate::model::{Index, Slab, prefetch};
+use crate::parse::{GROUP, Scanned, Short};
 
 #[derive(Debug)]
-enum Key {
-    Short { head: [u64; 4], tail: [u32; 2], lengths: [u8; 2] },
-    Long { text: Box<[u8]>, head: u32 },
+enum Entry {
+    Short(Short, Target),
+    Long(Box<[u8]>, Target),
 }
 
 #[derive(Debug)]
 #[repr(align(64))]
-struct Entry {
-    key: Key,
-    target: Target,
-}
+struct Aligned(Entry);
 
-const _: () = assert!(size_of::<Option<Entry>>() == 64);
+const _: () = assert!(size_of::<Option<Aligned>>() == 64);
 
 #[derive(Debug, Default)]
 pub(super) struct Spellings {
     index: Index,
-    entries: Vec<Option<Entry>>,
-    free: Vec<u32>,
+    entries: Slab<Aligned>,
     long_bytes: usize,
     seed: foldhash::fast::RandomState,
 }
 
-/// Up to 8 bytes. With their number, the result tells them from any others.
-#[inline(always)]
-fn few(bytes: &[u8]) -> [u32; 2] {
-    match (bytes.first_chunk(), bytes.last_chunk(), bytes) {
-        (Some(first), Some(last), _) => [u32::from_le_bytes(*first), u32::from_le_bytes(*last)],
-        (_, _, [first, .., last] | [first @ last]) => {
-            [u32::from(*first) << 8 | u32::from(*last), bytes[bytes.len() / 2].into()]
+impl Entry {
+    #[inline(always)]
+    fn target(&self) -> &Target {
+        let (Entry::Short(_, target) | Entry::Long(_, target)) = self;
+        target
+    }
+
+    fn is(&self, short: Option<&Short>, (head, tail): (&[u8], &[u8])) -> bool {
+        match self {
+            Entry::Short(own, _) => short == Some(own),
+            Entry::Long(text, _) => text.split_at_checked(head.len()) == Some((head, tail)),
         }
-        _ => [0, 0],
+    }
+
+    fn heap_bytes(&self) -> usize {
+        if let Entry::Long(text, _) = self { text.len() + 16 } else { 0 }
     }
 }
 
-impl Short {
-    #[inline(always)]
-    fn of(head: &[u8], tail: &[u8]) -> Option<Short> {
-        let length = head.len();
-        if length > 32 || tail.len() > 8 {
-            return None;
-        }
-        let word = |at: usize| head[at..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
-        let words = match length.checked_sub(8) {
-            Some(last) => [word(0), word(last.min(8)), word(last.min(16)), word(last)],
-            None => [few(head)[0].into(), few(head)[1].into(), 0, 0],
-        };
-        Some(Short { head: words, tail: few(tail), lengths: [length as u8, tail.len() as u8] })
-    }
+/// A spelling's head ends with its first colon.
+pub(super) fn split(spelling: &[u8]) -> (&[u8], &[u8]) {
+    spelling.split_at(memchr::memchr(b':', spelling).map_or(0, |colon| colon + 1))
 }
 
 impl Spellings {
     pub fn len(&self) -> usize {
-        self.entries.len() - self.free.len()
+        self.entries.len()
     }
 
     pub fn id_bound(&self) -> u32 {
-        self.entries.len() as u32
+        self.entries.id_bound()
     }
 
     pub fn bytes(&self) -> usize {
@@ -82,109 +67,94 @@ impl Spellings {
     }
 
     #[inline(always)]
-    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
-        match Short::of(head, tail) {
-            Some(short) => self.hash_short(short),
-            None => self.hash_long(head, tail),
-        }
-    }
-
-    #[inline(always)]
-    fn hash_short(&self, Short { head, tail, lengths }: Short) -> u32 {
+    fn hash_short(&self, short: &Short) -> u32 {
         let mut hasher = self.seed.build_hasher();
-        head.into_iter().for_each(|word| hasher.write_u64(word));
-        tail.into_iter().for_each(|word| hasher.write_u32(word));
-        hasher.write_u16(u16::from_le_bytes(lengths));
+        short.0.as_chunks().0.iter().for_each(|part| hasher.write_u128(u128::from_le_bytes(*part)));
         (hasher.finish() >> 32) as u32
     }
 
     #[inline]
-    fn hash_long(&self, head: &[u8], tail: &[u8]) -> u32 {
-        (self.seed.hash_one((head, tail)) >> 32) as u32
+    fn hash_long(&self, (head, tail): (&[u8], &[u8])) -> u32 {
+        let mut hasher = self.seed.build_hasher();
+        hasher.write(head);
+        hasher.write(tail);
+        (hasher.finish() >> 32) as u32
     }
 
-    /// The target with this id, if it is of this spelling.
-    #[inline(always)]
-    pub fn confirm(&self, id: u32, head: &[u8], tail: &[u8]) -> Option<&Target> {
-        let entry = self.entries.get(id as usize)?.as_ref()?;
-        let is_same = match (&entry.key, Short::of(head, tail)) {
-            (Key::Short { head, tail, lengths }, Some(short)) => {
-                let [a, b, c, d] = std::array::from_fn(|place| head[place] ^ short.head[place]);
-                (a | b | c | d | u64::from(tail[0] ^ short.tail[0] | tail[1] ^ short.tail[1])) == 0
-                    && *lengths == short.lengths
-            }
-            (Key::Long { text, .. }, None) => text.split_at_checked(head.len()) == Some((head, tail)),
-            _ => false,
-        };
-        is_same.then_some(&entry.target)
+    fn hash_entry(&self, entry: &Entry) -> u32 {
+        match entry {
+            Entry::Short(short, _) => self.hash_short(short),
+            Entry::Long(text, _) => self.hash_long(split(text)),
+        }
     }
 
     pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<Target> {
-        let (_, id) = self.index.find(self.hash(head, tail), |id| self.confirm(id, head, tail).is_some())?;
+        let short = Short::join(head, tail);
+        let hash = short.as_ref().map_or_else(|| self.hash_long((head, tail)), |short| self.hash_short(short));
+        let (_, id) = self.index.find(hash, |id| self.entries[id].0.is(short.as_ref(), (head, tail)))?;
         self.get(id).copied()
     }
 
-    /// The first step of a lookup: gives the hash, and prefetches its place.
+    /// Gives each line the target of its spelling; rarely, a known one is missed. `early` is told
+    /// each likely cell as soon as possible.
     #[inline(always)]
-    pub fn aim(&self, head: &[u8], tail: &[u8]) -> u32 {
-        let hash = self.hash(head, tail);
-        self.index.touch(hash);
-        hash
-    }
-
-    /// The second: gives the id that a hash most likely stands for, and prefetches its entry.
-    #[inline(always)]
-    pub fn guess(&self, hash: u32) -> u32 {
-        let id = self.index.guess(hash);
-        self.entries.get(id as usize).into_iter().for_each(prefetch);
-        id
-    }
-
-    /// The third: gives the entry's cell, and prefetches a long key.
-    #[inline(always)]
-    pub fn peek(&self, id: u32) -> Option<u32> {
-        let entry = self.entries.get(id as usize)?.as_ref()?;
-        if let Key::Long { text, .. } = &entry.key {
-            [0, text.len() / 2, text.len() - 1].into_iter().for_each(|place| prefetch(&text[place]));
+    pub fn find_group(&self, lines: &[Scanned], targets: &mut [Option<Target>; GROUP], early: impl Fn(u32)) {
+        let (mut ids, mut long, mut longs) = ([0; GROUP], [0u8; GROUP], 0);
+        let ids = &mut ids[..lines.len()];
+        for (hash, line) in ids.iter_mut().zip(lines) {
+            *hash = match &line.short {
+                Some(short) => self.hash_short(short),
+                None => line.spelling().map_or(0, |long| self.hash_long(long)),
+            };
+            self.index.touch(*hash);
         }
-        Some(entry.target.cell)
+        for id in ids.iter_mut() {
+            *id = self.index.guess(*id);
+            self.entries.touch(*id);
+        }
+        for (place, ((id, line), found)) in ids.iter().zip(lines).zip(targets.iter_mut()).enumerate() {
+            *found = None;
+            match (self.entries.get(*id), &line.short) {
+                (Some(Aligned(Entry::Short(own, target))), Some(short)) if own == short => {
+                    early(target.cell);
+                    *found = Some(*target);
+                }
+                (Some(Aligned(Entry::Long(text, target))), None) => {
+                    early(target.cell);
+                    // A loop over its length would be mispredicted.
+                    (0..=3).for_each(|third| prefetch(text.as_ptr().wrapping_add((text.len() - 1) * third / 3)));
+                    long[longs] = place as u8;
+                    longs += 1;
+                }
+                _ => {}
+            }
+        }
+        for place in long[..longs].iter().map(|place| usize::from(*place)) {
+            let Aligned(entry) = &self.entries[ids[place]];
+            if lines[place].spelling().is_some_and(|long| entry.is(None, long)) {
+                targets[place] = Some(*entry.target());
+            }
+        }
     }
 
-    #[inline(always)]
     pub fn get(&self, id: u32) -> Option<&Target> {
-        Some(&self.entries.get(id as usize)?.as_ref()?.target)
+        self.entries.get(id).map(|entry| entry.0.target())
     }
 
     /// Adds a spelling that is not there.
     pub fn insert(&mut self, head: &[u8], tail: &[u8], target: Target) {
-        let key = match Short::of(head, tail) {
-            Some(Short { head, tail, lengths }) => Key::Short { head, tail, lengths },
-            None => Key::Long { text: [head, tail].concat().into(), head: head.len() as u32 },
+        let entry = match Short::join(head, tail) {
+            Some(short) => Entry::Short(short, target),
+            None => Entry::Long([head, tail].concat().into(), target),
         };
-        self.long_bytes += key.heap_bytes();
-        let id = self.free.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            self.entries.len() as u32 - 1
-        });
-        self.entries[id as usize] = Some(Entry { key, target });
-        self.index.insert(self.hash(head, tail), id);
+        self.long_bytes += entry.heap_bytes();
+        self.index.insert(self.hash_entry(&entry), self.entries.insert(Aligned(entry)));
     }
 
     pub fn remove(&mut self, id: u32) {
-        let Some(Entry { key, .. }) = self.entries[id as usize].take() else { return };
-        self.long_bytes -= key.heap_bytes();
-        let hash = match key {
-            Key::Short { head, tail, lengths } => self.hash_short(Short { head, tail, lengths }),
-            Key::Long { text, head } => self.hash_long(&text[..head as usize], &text[head as usize..]),
-        };
-        self.index.remove(hash, id);
-        self.free.push(id);
-    }
-}
-
-impl Key {
-    fn heap_bytes(&self) -> usize {
-        if let Key::Long { text, .. } = self { text.len() + 16 } else { 0 }
+        let Some(Aligned(entry)) = self.entries.remove(id) else { return };
+        self.long_bytes -= entry.heap_bytes();
+        self.index.remove(self.hash_entry(&entry), id);
     }
 }
 
@@ -196,7 +166,7 @@ mod tests {
     #[test]
     fn every_byte_of_every_length_tells_spellings_apart() {
         let mut keys = Vec::new();
-        for (head, tail) in (1..40).flat_map(|head| (1..11).map(move |tail| (head, tail))) {
+        for (head, tail) in (1..60).flat_map(|head| (1..11).map(move |tail| (head, tail))) {
             for changed in 0..=head + tail {
                 let bytes: Vec<u8> = (0..head + tail).map(|place| u8::from(place == changed)).collect();
                 keys.push(([&bytes[..head], b":"].concat(), bytes[head..].to_vec()));

@@ -1,6 +1,6 @@
 //! What a spelling was resolved to, and how its values are read.
 
-use crate::model::{Micros, Number};
+use crate::model::Micros;
 use crate::parse::{Amount, Reason, amount};
 
 /// Sums of values this large still cannot reach infinity.
@@ -32,10 +32,15 @@ pub(super) struct Target {
 /// A value that has passed every check.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Reading<'a> {
-    Count(Number),
+    Count(i64),
+    /// A count that is not whole.
+    Fraction(f64),
     Set(f64),
     Shift(f64),
-    Observe { value: f64, weight: f64 },
+    Observe {
+        value: f64,
+        weight: f64,
+    },
     Member(&'a [u8]),
 }
 
@@ -46,39 +51,48 @@ impl Target {
         if time.is_some() && self.op == Op::Gauge { Target { op: Op::AbsoluteGauge, ..self } } else { self }
     }
 
+    /// Hands a good value to `take`. Inlined at each of these calls, that need not ask again what it is given.
     #[inline(always)]
-    pub fn read<'a>(&self, text: &'a [u8], scales: &[f64]) -> Result<Reading<'a>, Reason> {
+    pub fn read<'a>(&self, text: &'a [u8], scale: f64, take: impl FnOnce(Reading<'a>)) -> Result<(), Reason> {
         if self.op == Op::Member {
-            let valid = !text.is_empty() && (text.is_ascii() || str::from_utf8(text).is_ok());
-            return if valid { Ok(Reading::Member(text)) } else { Err(Reason::BadValue) };
+            if text.is_empty() || !text.is_ascii() && str::from_utf8(text).is_err() {
+                return Err(Reason::BadValue);
+            }
+            take(Reading::Member(text));
+            return Ok(());
         }
-        let amount = amount(text).ok_or(Reason::BadValue)?;
-        let scale = scales[usize::from(self.scale)];
-        if self.op == Op::Count {
-            return count(amount, self.weight * scale).map(Reading::Count).ok_or(Reason::Overflow);
+        let bounded = |size: f64| if size <= LARGEST { Ok(()) } else { Err(Reason::Overflow) };
+        match (self.op, amount(text).ok_or(Reason::BadValue)?) {
+            (Op::Count, Amount::Whole(whole)) if self.weight * scale == 1.0 => take(Reading::Count(whole)),
+            (Op::Count, amount) => take(weighted(amount, self.weight * scale).ok_or(Reason::Overflow)?),
+            (Op::Gauge, amount) if matches!(text, [b'+' | b'-', ..]) => {
+                let delta = amount.as_f64() * scale;
+                bounded(delta.abs())?;
+                take(Reading::Shift(delta));
+            }
+            (Op::Gauge | Op::AbsoluteGauge, amount) => {
+                let level = amount.as_f64() * scale;
+                // A level is not added to anything, so it may be as large as a float.
+                bounded(level * 0.0)?;
+                take(Reading::Set(level));
+            }
+            (op, amount) => {
+                let value = if op == Op::TimeInSeconds { amount.as_f64() / 1000.0 } else { amount.as_f64() } * scale;
+                bounded(value.abs().max(1.0) * self.weight)?;
+                take(Reading::Observe { value, weight: self.weight });
+            }
         }
-        let value = if self.op == Op::TimeInSeconds { amount.as_f64() / 1000.0 } else { amount.as_f64() } * scale;
-        let (reading, size) = match self.op {
-            Op::Gauge if matches!(text, [b'+' | b'-', ..]) => (Reading::Shift(value), value.abs()),
-            // A level is not added to anything, so it may be as large as a float.
-            Op::Gauge | Op::AbsoluteGauge => (Reading::Set(value), value * 0.0),
-            _ => (Reading::Observe { value, weight: self.weight }, value.abs().max(1.0) * self.weight),
-        };
-        if size <= LARGEST { Ok(reading) } else { Err(Reason::Overflow) }
+        Ok(())
     }
 }
 
-#[inline(always)]
-fn count(amount: Amount, factor: f64) -> Option<Number> {
+#[inline]
+fn weighted(amount: Amount, factor: f64) -> Option<Reading<'static>> {
     const BEYOND: f64 = i64::MAX as f64;
-    match amount {
-        Amount::Whole(whole) if factor == 1.0 => Some(whole.into()),
-        Amount::Whole(whole) if factor.abs() < BEYOND && factor as i64 as f64 == factor => {
-            whole.checked_mul(factor as i64).map(Number::from)
-        }
-        _ => {
-            let real = amount.as_f64() * factor;
-            (real.abs() < BEYOND).then(|| if real as i64 as f64 == real { (real as i64).into() } else { real.into() })
-        }
+    let is_whole = |real: f64| real.abs() < BEYOND && real as i64 as f64 == real;
+    match (amount, amount.as_f64() * factor) {
+        (Amount::Whole(whole), _) if is_whole(factor) => whole.checked_mul(factor as i64).map(Reading::Count),
+        (_, real) if is_whole(real) => Some(Reading::Count(real as i64)),
+        (_, real) => (real.abs() < BEYOND).then_some(Reading::Fraction(real)),
     }
 }

@@ -16,7 +16,7 @@ pub use page::Scrape;
 pub use total::Histogram;
 
 use crate::mapping::{Observer, Shape, sanitise};
-use crate::model::{Micros, SECOND, Series, Value};
+use crate::model::{Micros, SECOND, Series, Value, second_of};
 use clash::{Clash, Clashes};
 use families::{Families, Family, Member};
 use total::{Form, Total};
@@ -31,10 +31,6 @@ pub struct Exporter {
     heap: usize,
     scrapes: u32,
     clashes: Clashes,
-}
-
-fn seconds(time: Micros) -> u32 {
-    (time / SECOND).clamp(0, u32::MAX.into()) as u32
 }
 
 impl Exporter {
@@ -140,17 +136,17 @@ impl Exporter {
             return;
         };
         let before = member.total.heap_bytes();
-        if member.expires != 0 && member.expires <= seconds(now) {
+        if member.expires != 0 && member.expires <= second_of(now) {
             member.total = Total::new(form, shape);
         }
         if member.total.add(value, histogram, shape, now) {
-            member.expires = if ttl == 0 { u32::MAX } else { seconds(now + SECOND - 1).saturating_add(ttl) };
+            member.expires = if ttl == 0 { u32::MAX } else { second_of(now + SECOND - 1).saturating_add(ttl) };
         }
         self.heap = self.heap + member.total.heap_bytes() - before;
     }
 
     pub fn shows(&self, handle: Handle, now: Micros) -> bool {
-        self.families.get(handle).is_some_and(|(member, _)| member.expires > seconds(now))
+        self.families.get(handle).is_some_and(|(member, _)| member.expires > second_of(now))
     }
 
     pub fn bytes(&self) -> usize {

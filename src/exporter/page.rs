@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::text::{number_label, push_header, push_sample};
 use super::total::Total;
-use super::{Exporter, Family, Handle, seconds};
+use super::{Exporter, Family, Handle};
 use crate::mapping::{Observer, Shape};
+use crate::model::second_of;
 use crate::model::{Micros, Number, Value};
 
 const PIECE_BYTES: usize = 64 << 10;
@@ -60,7 +61,7 @@ impl Exporter {
     fn push_member(&self, out: &mut String, scrape: &mut Scrape, handle: Handle) {
         let Some((member, family)) = self.families.get(handle) else { return };
         let Family { shape, born, form, .. } = &self.families.by_name[family];
-        if member.born.max(*born) >= scrape.number || member.expires <= seconds(scrape.now) {
+        if member.born.max(*born) >= scrape.number || member.expires <= second_of(scrape.now) {
             return;
         }
         let (name, labels) = (self.families.by_name.text(family), self.families.labels(handle));

@@ -7,7 +7,8 @@
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::ops::Range;
+
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use socket2::Socket;
 
 use super::receive::{Buffers, DATAGRAMS};
-use super::{DRAIN, Stop, Transport, Watch, bind};
+use super::{DRAIN, Stop, Transport, Watch, bind, push_lines};
 use crate::aggregate::Intake;
 use crate::clock;
 use crate::model::{Micros, SECOND, minute_of};
@@ -24,11 +25,17 @@ use crate::parse::Reason;
 
 /// The fastest that a burst is expected to fill a socket's buffer, in bytes a microsecond.
 const FILL_RATE: usize = 1000;
+/// In microseconds.
+const NAP: RangeInclusive<usize> = 100..=4000;
+/// What a nap should bring. With fewer datagrams the waking shows; with more, the kernel's caches of
+/// packet buffers overflow, and each one costs a tenth more.
+const BEST_HAUL: usize = 128;
 /// No UDP datagram is longer.
 const LONGEST_UDP: usize = 65_535;
 /// Traffic is heavy when one nap brings this many datagrams.
 const HEAVY: usize = 16;
 const MOST_HELD_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 128 << 10;
 const MOST_HELD_TIME: Micros = 40_000;
 /// How long after a rejected line every datagram's sender is asked for.
 const WARY: Micros = 600 * SECOND;
@@ -44,8 +51,10 @@ pub(super) struct Reader {
 /// Datagrams that are received and not folded yet, all of one minute.
 #[derive(Default)]
 struct Held {
-    bytes: Vec<u8>,
-    datagrams: Vec<(Range<usize>, Option<IpAddr>)>,
+    /// Each ends with a newline.
+    text: Vec<u8>,
+    /// Where in `text` the sender changes.
+    senders: Vec<(usize, Option<IpAddr>)>,
     longest: usize,
     first_at: Micros,
     last_at: Micros,
@@ -56,22 +65,23 @@ impl Reader {
     pub fn run(self, longest: usize) {
         let is_udp = self.transport == Transport::Udp;
         let mut buffers = Buffers::new(longest.min(if is_udp { LONGEST_UDP } else { 8 << 20 }));
-        // A Unix socket's queue may hold as few as ten datagrams, which leaves no time for a nap.
-        let nap =
-            is_udp.then(|| Duration::from_micros((bind::granted(&self.socket) / FILL_RATE).clamp(100, 4000) as u64));
-        let mut held = Held::default();
+        let longest_nap = (bind::granted(&self.socket) / FILL_RATE).clamp(*NAP.start(), *NAP.end());
+        let (mut held, mut nap, mut count) = (Held::default(), longest_nap, 0);
         while !self.stop.wanted.load(Relaxed) {
-            let count = self.drain(&mut buffers, &mut held, || self.stop.wanted.load(Relaxed));
-            if count < HEAVY || nap.is_none() || (held.last_at - held.first_at).abs() >= MOST_HELD_TIME {
+            count = self.drain(&mut buffers, &mut held, count, || self.stop.wanted.load(Relaxed));
+            if count < HEAVY || !is_udp || (held.last_at - held.first_at).abs() >= MOST_HELD_TIME {
                 self.fold(&mut held);
             }
-            match nap {
-                Some(nap) if count > 0 => std::thread::sleep(nap),
-                _ => self.await_datagram(),
+            // A Unix socket's queue may hold as few as ten datagrams, which leaves no time for a nap.
+            if count > 0 && is_udp {
+                nap = (nap * 2 * BEST_HAUL / (BEST_HAUL + count)).clamp(*NAP.start(), longest_nap);
+                std::thread::sleep(Duration::from_micros(nap as u64));
+            } else {
+                self.await_datagram();
             }
         }
         let deadline = Instant::now() + DRAIN;
-        self.drain(&mut buffers, &mut held, || Instant::now() >= deadline);
+        self.drain(&mut buffers, &mut held, 0, || Instant::now() >= deadline);
         self.fold(&mut held);
     }
 
@@ -81,13 +91,13 @@ impl Reader {
     }
 
     /// Receives until the socket is empty, and says how many datagrams that was.
-    fn drain(&self, buffers: &mut Buffers, held: &mut Held, is_over: impl Fn() -> bool) -> usize {
+    fn drain(&self, buffers: &mut Buffers, held: &mut Held, last_haul: usize, is_over: impl Fn() -> bool) -> usize {
         let (mut total, mut is_warm) = (0, false);
         loop {
-            // Asking for senders is a tenth of a small datagram's cost, so a backlog of good lines goes without.
-            let count = self.receive(buffers, held, total == 0 || held.last_at < held.wary_until);
+            // Asking for senders is a tenth of a small datagram's cost, so a torrent of good lines goes without.
+            let count = self.receive(buffers, held, total.max(last_haul) < DATAGRAMS || held.last_at < held.wary_until);
             total += count;
-            is_warm |= held.bytes.len() >= MOST_HELD_BYTES || held.datagrams.len() >= MOST_HELD_BYTES / 64;
+            is_warm |= held.text.len() + size_of_val(&held.senders[..]) >= MOST_HELD_BYTES;
             if is_warm {
                 self.fold(held);
             }
@@ -110,7 +120,7 @@ impl Reader {
             }
         };
         let (count, now) = (datagrams.len(), clock::now());
-        if held.datagrams.is_empty() || minute_of(now) != minute_of(held.last_at) {
+        if held.text.is_empty() || minute_of(now) != minute_of(held.last_at) {
             self.fold(held);
             held.first_at = now;
         }
@@ -123,26 +133,42 @@ impl Reader {
                 }
                 held.longest = datagram.length;
             }
-            held.datagrams.push((held.bytes.len()..held.bytes.len() + datagram.length, datagram.sender()));
-            held.bytes.extend_from_slice(datagram.bytes);
+            held.push(datagram.bytes, datagram.sender());
         }
         count
     }
 
-    /// The shard is let go between groups of datagrams, for a flush that waits.
+    /// The shard is let go between pieces, for a flush that waits.
     fn fold(&self, held: &mut Held) {
-        let (witness, mut rejected) = (self.watch.witness(held.last_at), false);
-        for datagrams in held.datagrams.chunks(4 * DATAGRAMS) {
-            let inputs = datagrams.iter().enumerate().map(|(place, datagram)| (&held.bytes[datagram.0.clone()], place));
-            self.intake.burst(held.last_at).feed_many(inputs, |line, outcome, place| {
+        let (mut witness, mut rejected, mut rest) = (self.watch.witness(held.last_at), false, &held.text[..]);
+        while !rest.is_empty() {
+            let end = rest.get(PIECE_BYTES..).and_then(|later| memchr::memchr(b'\n', later));
+            let piece;
+            (piece, rest) = rest.split_at(end.map_or(rest.len(), |end| PIECE_BYTES + end + 1));
+            self.intake.burst(held.last_at).feed(piece, |line, outcome| {
                 rejected |= outcome.is_err();
-                witness.see(line, outcome, || datagrams[place].1);
+                witness.see(line, outcome, || held.sender_of(line));
             });
         }
         if rejected {
             held.wary_until = held.last_at + WARY;
         }
-        held.bytes.clear();
-        held.datagrams.clear();
+        held.text.clear();
+        held.senders.clear();
+    }
+}
+
+impl Held {
+    fn push(&mut self, datagram: &[u8], sender: Option<IpAddr>) {
+        if self.senders.last().is_none_or(|last| last.1 != sender) {
+            self.senders.push((self.text.len(), sender));
+        }
+        push_lines(&mut self.text, datagram);
+    }
+
+    /// `line` is a part of `text`.
+    fn sender_of(&self, line: &[u8]) -> Option<IpAddr> {
+        let place = self.text.element_offset(line.first()?)?;
+        self.senders[self.senders.partition_point(|change| change.0 <= place) - 1].1
     }
 }

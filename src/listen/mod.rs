@@ -30,6 +30,13 @@ use crate::telemetry::{described_counter, described_gauge};
 /// How long a stopping reader goes on with what senders have queued, or keep sending.
 const DRAIN: Duration = Duration::from_secs(1);
 
+/// Adds a datagram or frame to text that will be fed as one. Its last line may lack a newline.
+#[inline]
+fn push_lines(text: &mut Vec<u8>, lines: &[u8]) {
+    text.extend_from_slice(lines.strip_suffix(b"\n").unwrap_or(lines));
+    text.push(b'\n');
+}
+
 /// Tells readers to finish, and wakes those that sleep.
 struct Stop {
     wanted: AtomicBool,

@@ -15,7 +15,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use super::frames::{Frame, Frames, Framing};
 use super::readable::readable;
-use super::{Bound, DRAIN, Stop, Transport, Watch};
+use super::{Bound, DRAIN, Stop, Transport, Watch, push_lines};
 use crate::aggregate::Intake;
 use crate::parse::Reason;
 use crate::settings::Settings;
@@ -31,6 +31,7 @@ struct Streams {
     intake: Intake,
     watch: Arc<Watch>,
     buffer: RefCell<Vec<u8>>,
+    text: RefCell<Vec<u8>>,
     open: std::cell::Cell<u64>,
     limit: Limit,
     cut_short: metrics::Counter,
@@ -67,6 +68,7 @@ pub(super) fn start(
             intake,
             watch,
             buffer: vec![0; READ_BYTES].into(),
+            text: RefCell::default(),
             open: 0.into(),
             limit,
             cut_short,
@@ -148,20 +150,22 @@ impl Streams {
     fn read(&self, mut socket: &Socket, frames: &mut Frames, sender: Option<IpAddr>) -> io::Result<usize> {
         let mut buffer = self.buffer.borrow_mut();
         let (length, now) = (socket.read(&mut buffer)?, clock::now());
-        let (mut burst, witness) = (self.intake.burst(now), self.watch.witness(now));
-        let mut fold = |frame: Frame| match frame {
+        let (mut burst, mut witness) = (self.intake.burst(now), self.watch.witness(now));
+        // Frames may be one line each, and lines are cheapest in groups.
+        let mut text = self.text.borrow_mut();
+        let mut gather = |frame: Frame| match frame {
             Frame::Whole(bytes, length) | Frame::TooLong(bytes, length) if !burst.admits(length) => {
                 witness.see(bytes, Err(Reason::LineTooLong), || sender)
             }
-            Frame::Whole(bytes, _) | Frame::TooLong(bytes, _) => {
-                burst.feed(bytes, |line, outcome| witness.see(line, outcome, || sender))
-            }
+            Frame::Whole(bytes, _) | Frame::TooLong(bytes, _) => push_lines(&mut text, bytes),
         };
         if length == 0 {
-            frames.finish(&mut fold)
+            frames.finish(&mut gather)
         } else {
-            frames.push(&buffer[..length], &mut fold)
+            frames.push(&buffer[..length], &mut gather)
         }
+        burst.feed(&text, |line, outcome| witness.see(line, outcome, || sender));
+        text.clear();
         Ok(length)
     }
 }

@@ -14,6 +14,7 @@ use crate::model::{Micros, Pattern, SECOND};
 use crate::parse::{self, Reason};
 
 const SENDERS_PER_REASON: usize = 5;
+const MOST_REPEATS: usize = 32;
 const MOST_TAPS: usize = 16;
 const TAP_QUEUE: usize = 1024;
 
@@ -72,6 +73,9 @@ pub(super) struct Witness<'a> {
     watch: &'a Watch,
     tapped: bool,
     now: Micros,
+    /// Rejections like one that it has kept. They are counted when it is dropped, so that readers
+    /// share no lock for each bad line.
+    repeats: Vec<(Reason, Option<IpAddr>, u64)>,
 }
 
 fn show(sender: Option<IpAddr>) -> String {
@@ -109,7 +113,7 @@ impl Watch {
     }
 
     pub(super) fn witness(&self, now: Micros) -> Witness<'_> {
-        Witness { watch: self, tapped: self.is_tapped(), now }
+        Witness { watch: self, tapped: self.is_tapped(), now, repeats: Vec::new() }
     }
 }
 
@@ -122,9 +126,20 @@ impl Drop for Tap {
     }
 }
 
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        for (reason, sender, count) in self.repeats.drain(..) {
+            let mut rejections = self.watch.rejections.lock();
+            if let Some(kept) = rejections.entry(reason).or_default().iter_mut().find(|kept| kept.0 == sender) {
+                kept.1.count += count;
+            }
+        }
+    }
+}
+
 impl Witness<'_> {
     #[inline(always)]
-    pub fn see(&self, line: &[u8], outcome: Result<(), Reason>, sender: impl Fn() -> Option<IpAddr>) {
+    pub fn see(&mut self, line: &[u8], outcome: Result<(), Reason>, sender: impl Fn() -> Option<IpAddr>) {
         if let Err(reason) = outcome {
             self.keep(line, reason, sender());
         }
@@ -139,7 +154,14 @@ impl Witness<'_> {
 
     /// A sample is renewed at most once a second, so that a flood of bad lines stays cheap.
     #[cold]
-    fn keep(&self, line: &[u8], reason: Reason, sender: Option<IpAddr>) {
+    fn keep(&mut self, line: &[u8], reason: Reason, sender: Option<IpAddr>) {
+        if let Some(repeat) = self.repeats.iter_mut().find(|repeat| (repeat.0, repeat.1) == (reason, sender)) {
+            repeat.2 += 1;
+            return;
+        }
+        if self.repeats.len() < MOST_REPEATS {
+            self.repeats.push((reason, sender, 0));
+        }
         let mut rejections = self.watch.rejections.lock();
         let kept = rejections.entry(reason).or_default();
         let own = kept.iter().position(|kept| kept.0 == sender);

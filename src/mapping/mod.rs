@@ -18,8 +18,8 @@ pub use sanitise::sanitise;
 pub use shape::{Observer, Shape};
 pub use yaml::Remark;
 
-use crate::model::{Kind, Series};
-use crate::parse::{Identity, Reason, Tags};
+use crate::model::{Kind, Series, Tags};
+use crate::parse::{Identity, Reason};
 use crate::settings::{Settings, TagRule};
 use rule::Rules;
 
@@ -84,7 +84,7 @@ impl Mapping {
 
     /// A renamed tag goes last, so that it wins over one that was sent under its new key.
     fn edit_tags<'a>(&'a self, sent: &'a Identity) -> Tags<'a> {
-        let mut tags = Tags::from_iter(sent.tags.iter().map(|tag| (tag.0, tag.1)));
+        let mut tags = Tags::from_slice(&sent.tags);
         for rule in self.tag_rules.iter().filter(|rule| rule.names.matches(&sent.name)) {
             tags.retain(|tag| !rule.drop.iter().any(|keys| keys.matches(tag.0)));
             tags.sort_by_key(|tag| rule.rename.contains_key(tag.0));

@@ -7,8 +7,9 @@ use regex::Regex;
 use super::glob::{self, Trie};
 use super::template::Template;
 use super::{Shape, sanitise};
+use crate::model::Tags;
 use crate::model::{Kind, Series};
-use crate::parse::{Reason, Tags};
+use crate::parse::Reason;
 
 pub(super) enum Matcher {
     /// With the count of its stars.

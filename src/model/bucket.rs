@@ -12,6 +12,11 @@ pub const SECOND: Micros = 1_000_000;
 /// How far ahead of the clock a sample may be dated.
 pub const MAX_AHEAD: Micros = 600 * SECOND;
 
+/// Unix seconds, which fit until the year 2106.
+pub fn second_of(time: Micros) -> u32 {
+    (time / SECOND).clamp(0, u32::MAX.into()) as u32
+}
+
 pub fn minute_of(time: Micros) -> Minute {
     Step::Minute.bucket_at(time).index
 }

@@ -1,45 +1,64 @@
-//! Hashes, and the ids that they stand for: open addressing with
-//! linear probing. Unlike a library's map it can say where a hash will be looked for, which lets
-//! many lookups wait for memory together, and it grows by half, which wastes less.
+//! Hashes, and the ids that they stand for: open addressing with linear probing, where each search
+//! starts at a cache line. Unlike a library's map it can say which line that is, which lets many
+//! lookups wait for memory together, and it grows by half, which wastes less.
 
-const VACANT: u32 = u32::MAX;
-/// Up to this size, room is cheap and short probes matter more.
+const WIDTH: usize = 8;
+/// Up to this many places, room is cheap and short probes matter more.
 const SMALL: usize = 1 << 16;
+
+/// With the hashes at hand, growing never reads a key.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+struct Row {
+    hashes: [u32; WIDTH],
+    /// Each is inverted, so that 0 is a vacant place.
+    ids: [u32; WIDTH],
+}
 
 #[derive(Debug, Default)]
 pub struct Index {
-    /// Hashes and ids. With the hash at hand, growing never reads a key.
-    places: Vec<(u32, u32)>,
+    rows: Vec<Row>,
     len: usize,
 }
 
 impl Index {
-    pub(super) fn len(&self) -> usize {
-        self.len
+    fn size(&self) -> usize {
+        self.rows.len() * WIDTH
     }
 
-    #[inline]
-    fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash) * self.places.len() as u64) >> 32) as usize
+    #[inline(always)]
+    fn row(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.rows.len() as u64) >> 32) as usize
     }
 
-    #[inline]
     fn after(&self, place: usize) -> usize {
-        if place + 1 == self.places.len() { 0 } else { place + 1 }
+        if place + 1 == self.size() { 0 } else { place + 1 }
+    }
+
+    /// The hash and id at a place.
+    #[inline]
+    fn get(&self, place: usize) -> Option<(u32, u32)> {
+        let row = self.rows.get(place / WIDTH)?;
+        Some((row.hashes[place % WIDTH], !row.ids[place % WIDTH])).filter(|entry| entry.1 != u32::MAX)
+    }
+
+    fn set(&mut self, place: usize, entry: Option<(u32, u32)>) {
+        let row = &mut self.rows[place / WIDTH];
+        (row.hashes[place % WIDTH], row.ids[place % WIDTH]) = entry.map_or((0, 0), |(hash, id)| (hash, !id));
     }
 
     /// Prefetches the place where a search for this hash starts.
     #[inline(always)]
     pub fn touch(&self, hash: u32) {
-        self.places.get(self.home(hash)).into_iter().for_each(super::prefetch);
+        super::prefetch(self.rows.as_ptr().wrapping_add(self.row(hash)));
     }
 
     /// The place and id of the first entry with this hash that `accepts` takes.
     #[inline]
     pub fn find(&self, hash: u32, accepts: impl Fn(u32) -> bool) -> Option<(usize, u32)> {
-        let mut place = self.home(hash);
+        let mut place = self.row(hash) * WIDTH;
         loop {
-            let (other, id) = *self.places.get(place).filter(|entry| entry.1 != VACANT)?;
+            let (other, id) = self.get(place)?;
             if other == hash && accepts(id) {
                 return Some((place, id));
             }
@@ -47,51 +66,75 @@ impl Index {
         }
     }
 
-    /// The first id with this hash, or `u32::MAX`. Whether an entry is at its home or just after
-    /// cannot be predicted, so those two are told apart without a branch.
+    /// The id with this hash. Where there is none, or more than one, it may be any number.
+    /// Where in its row an entry lies cannot be predicted, so the row is searched without a branch.
     #[inline(always)]
     pub fn guess(&self, hash: u32) -> u32 {
-        if let Some([first, second]) = self.places.get(self.home(hash)..).and_then(|places| places.first_chunk()) {
-            let (other, id) = *std::hint::select_unpredictable(first.0 == hash, first, second);
-            if other == hash && id != VACANT {
-                return id;
-            }
+        let Some(row) = self.rows.get(self.row(hash)) else { return u32::MAX };
+        let matches = row.hashes.iter().zip(row.ids).map(|(other, id)| id & u32::from(*other == hash).wrapping_neg());
+        match matches.fold(0, |all, id| all | id) {
+            0 => self.find(hash, |_| true).map_or(u32::MAX, |found| found.1),
+            inverted => !inverted,
         }
-        self.find(hash, |_| true).map_or(VACANT, |found| found.1)
     }
 
     pub fn insert(&mut self, hash: u32, id: u32) {
-        let size = self.places.len();
-        if self.len >= if size < SMALL { size / 2 } else { size / 8 * 7 } {
-            let old = std::mem::replace(&mut self.places, vec![(0, VACANT); size + size / 2 + 8]);
-            old.into_iter().filter(|entry| entry.1 != VACANT).for_each(|entry| self.put(entry));
+        let rows = self.rows.len();
+        if self.len >= rows * if self.size() < SMALL { 5 } else { 7 } {
+            let grown = Index { rows: vec![Row::default(); rows + rows / 2 + 1], len: self.len };
+            let old = std::mem::replace(self, grown);
+            (0..old.size()).filter_map(|place| old.get(place)).for_each(|entry| self.put(entry));
         }
         self.put((hash, id));
         self.len += 1;
     }
 
     fn put(&mut self, entry: (u32, u32)) {
-        let mut place = self.home(entry.0);
-        while self.places[place].1 != VACANT {
+        let mut place = self.row(entry.0) * WIDTH;
+        while self.get(place).is_some() {
             place = self.after(place);
         }
-        self.places[place] = entry;
+        self.set(place, Some(entry));
     }
 
     /// Moves later entries back into the gap, so that no search stops short at it.
     pub fn remove(&mut self, hash: u32, id: u32) {
         let Some((mut gap, _)) = self.find(hash, |other| other == id) else { return };
-        let size = self.places.len();
+        let size = self.size();
         let distance = |from: usize, to: usize| if to >= from { to - from } else { to + size - from };
         let mut place = self.after(gap);
-        while self.places[place].1 != VACANT {
-            if distance(self.home(self.places[place].0), place) >= distance(gap, place) {
-                self.places[gap] = self.places[place];
+        while let Some(entry) = self.get(place) {
+            if distance(self.row(entry.0) * WIDTH, place) >= distance(gap, place) {
+                self.set(gap, Some(entry));
                 gap = place;
             }
             place = self.after(place);
         }
-        self.places[gap] = (0, VACANT);
+        self.set(gap, None);
         self.len -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_what_it_holds_when_hashes_crowd_and_wrap_around() {
+        let (mut index, mut random, mut held) = (Index::default(), fastrand::Rng::with_seed(6), Vec::new());
+        for id in 0..3000 {
+            let hash = if random.bool() { random.u32(..) } else { u32::MAX - random.u32(..2000) };
+            index.insert(hash, id);
+            held.push((hash, id));
+            if random.u8(..3) == 0 {
+                let (hash, id) = held.swap_remove(random.usize(..held.len()));
+                index.remove(hash, id);
+                assert_eq!(index.find(hash, |other| other == id), None);
+            }
+        }
+        for (hash, id) in &held {
+            assert!(index.find(*hash, |other| other == *id).is_some());
+            assert!(index.guess(*hash) == *id || held.iter().any(|other| other.0 == *hash && other.1 != *id));
+        }
     }
 }

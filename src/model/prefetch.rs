@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 #[inline(always)]
-pub fn prefetch<T>(place: &T) {
-    // SAFETY: the instruction is only a hint, which cannot fault, and every x86-64 processor has it.
+pub fn prefetch<T>(place: *const T) {
+    // SAFETY: the instruction is only a hint, which cannot fault at any address, and every x86-64 processor has it.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(place).cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(place.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = place;

@@ -42,16 +42,27 @@ impl Kind {
     }
 }
 
+pub type Tags<'a> = smallvec::SmallVec<[(&'a str, &'a str); 16]>;
+
+/// By key. Of tags with the same key, the last is kept.
+pub fn sort_tags(tags: &mut Tags) {
+    // Keys differ early, so a loop beats a call to `memcmp`.
+    let order = |one: &(&str, &str), other: &(&str, &str)| one.0.bytes().cmp(other.0.bytes());
+    if !tags.is_sorted_by(|one, next| order(one, next).is_lt()) {
+        tags.reverse();
+        tags.sort_by(order);
+        tags.dedup_by(|next, one| order(one, next).is_eq());
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Series<S = Box<str>>(S);
 
 impl Series {
     /// Of tags with the same key, the last wins.
     pub fn new<K: AsRef<str>, V: AsRef<str>>(name: &str, kind: Kind, tags: &[(K, V)]) -> Series {
-        let mut sorted: smallvec::SmallVec<[(&str, &str); 16]> =
-            tags.iter().rev().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
-        sorted.sort_by_key(|tag| tag.0);
-        sorted.dedup_by_key(|tag| tag.0);
+        let mut sorted: Tags = tags.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
+        sort_tags(&mut sorted);
         let length = sorted.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>();
         let mut text = String::with_capacity(name.len() + 2 + length);
         text.push_str(name);
@@ -94,7 +105,8 @@ impl<S: AsRef<str>> Series<S> {
     }
 
     fn split(&self) -> (&str, &str) {
-        self.text().split_once(PART).unwrap_or((self.text(), ""))
+        let text = self.text();
+        memchr::memchr(PART as u8, text.as_bytes()).map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
     }
 
     pub fn name(&self) -> &str {

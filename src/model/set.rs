@@ -96,7 +96,7 @@ impl Set {
     #[inline]
     pub(super) fn touch(&self) {
         if let Set::Exact { hashes, .. } = self {
-            hashes.last().into_iter().for_each(super::prefetch);
+            super::prefetch(hashes.as_ptr_range().end);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
 
-use super::index;
+use super::{Slab, index};
 
 const LENGTH_BITS: u32 = 24;
 
@@ -14,14 +14,13 @@ const LENGTH_BITS: u32 = 24;
 struct Slot<T> {
     /// The key's offset in `text`, and its length in the low bits.
     span: u64,
-    value: Option<T>,
+    value: T,
 }
 
 #[derive(Debug)]
 pub struct Table<T> {
     index: index::Index,
-    slots: Vec<Slot<T>>,
-    free: Vec<u32>,
+    slots: Slab<Slot<T>>,
     text: Vec<u8>,
     garbage: usize,
     seed: foldhash::fast::RandomState,
@@ -29,15 +28,8 @@ pub struct Table<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Table<T> {
-        let seed = Default::default();
-        Table {
-            index: index::Index::default(),
-            slots: Vec::new(),
-            free: Vec::new(),
-            text: Vec::new(),
-            garbage: 0,
-            seed,
-        }
+        let (index, slots, seed) = Default::default();
+        Table { index, slots, text: Vec::new(), garbage: 0, seed }
     }
 }
 
@@ -49,7 +41,7 @@ fn range(span: u64) -> std::ops::Range<usize> {
 
 impl<T> Table<T> {
     pub fn len(&self) -> usize {
-        self.index.len()
+        self.slots.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,7 +50,7 @@ impl<T> Table<T> {
 
     /// Every id is below this.
     pub fn id_bound(&self) -> u32 {
-        self.slots.len() as u32
+        self.slots.id_bound()
     }
 
     /// The memory that its entries use.
@@ -86,36 +78,27 @@ impl<T> Table<T> {
         if self.garbage > self.text.len() / 2 + 4096 {
             self.compact();
         }
-        let slot = Slot {
-            span: (self.text.len() as u64) << LENGTH_BITS | (head.len() + tail.len()) as u64,
-            value: Some(value),
-        };
+        let span = (self.text.len() as u64) << LENGTH_BITS | (head.len() + tail.len()) as u64;
         self.text.extend_from_slice(head);
         self.text.extend_from_slice(tail);
-        let id = self.free.pop().unwrap_or(self.id_bound());
-        match self.slots.get_mut(id as usize) {
-            Some(place) => *place = slot,
-            None => self.slots.push(slot),
-        }
+        let id = self.slots.insert(Slot { span, value });
         self.index.insert(self.hash(head, tail), id);
         id
     }
 
     /// `head` is the length of the first part of the entry's key.
     pub fn remove(&mut self, id: u32, head: usize) -> Option<T> {
-        let value = self.slots.get_mut(id as usize)?.value.take()?;
-        let key = self.key(id);
-        let (length, (head, tail)) = (key.len(), key.split_at(head));
+        let Slot { span, value } = self.slots.remove(id)?;
+        let (head, tail) = self.text[range(span)].split_at(head);
         self.index.remove(self.hash(head, tail), id);
-        self.garbage += length;
-        self.free.push(id);
+        self.garbage += range(span).len();
         Some(value)
     }
 
     fn compact(&mut self) {
         let mut text = Vec::with_capacity(self.text.len() - self.garbage);
-        for slot in &mut self.slots {
-            let key = if slot.value.is_some() { &self.text[range(slot.span)] } else { &[] };
+        for slot in self.slots.values_mut() {
+            let key = &self.text[range(slot.span)];
             slot.span = (text.len() as u64) << LENGTH_BITS | key.len() as u64;
             text.extend_from_slice(key);
         }
@@ -124,7 +107,7 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn key(&self, id: u32) -> &[u8] {
-        &self.text[range(self.slots[id as usize].span)]
+        &self.text[range(self.slots[id].span)]
     }
 
     /// The key of a table that holds text.
@@ -134,17 +117,17 @@ impl<T> Table<T> {
 
     #[inline]
     pub fn get(&self, id: u32) -> Option<&T> {
-        self.slots.get(id as usize)?.value.as_ref()
+        Some(&self.slots.get(id)?.value)
     }
 
     pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
-        self.slots.get_mut(id as usize)?.value.as_mut()
+        Some(&mut self.slots.get_mut(id)?.value)
     }
 
     /// An entry's key together with its value.
     pub fn entry_mut(&mut self, id: u32) -> Option<(&[u8], &mut T)> {
-        let slot = self.slots.get_mut(id as usize)?;
-        Some((&self.text[range(slot.span)], slot.value.as_mut()?))
+        let slot = self.slots.get_mut(id)?;
+        Some((&self.text[range(slot.span)], &mut slot.value))
     }
 }
 
@@ -153,13 +136,13 @@ impl<T> Index<u32> for Table<T> {
 
     #[inline]
     fn index(&self, id: u32) -> &T {
-        self.get(id).expect("the id is of a present entry")
+        &self.slots[id].value
     }
 }
 
 impl<T> IndexMut<u32> for Table<T> {
     fn index_mut(&mut self, id: u32) -> &mut T {
-        self.get_mut(id).expect("the id is of a present entry")
+        &mut self.slots[id].value
     }
 }
 

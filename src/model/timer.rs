@@ -93,7 +93,7 @@ impl Timer {
 
     #[inline]
     pub(super) fn touch(&self) {
-        self.bins.last().into_iter().for_each(super::prefetch);
+        super::prefetch(self.bins.as_ptr_range().end);
     }
 
     pub fn heap_bytes(&self) -> usize {

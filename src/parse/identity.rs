@@ -2,12 +2,9 @@
 
 use std::borrow::Cow;
 
-use smallvec::SmallVec;
-
 use super::{Line, Reason};
+use crate::model::{Tags, sort_tags};
 use crate::settings::Limits;
-
-pub type Tags<'a> = SmallVec<[(&'a str, &'a str); 16]>;
 
 #[derive(Debug, PartialEq)]
 pub struct Identity<'a> {
@@ -17,17 +14,15 @@ pub struct Identity<'a> {
 }
 
 pub fn identity<'a>(line: &Line<'a>, limits: &Limits) -> Result<Identity<'a>, Reason> {
-    if line.tags.iter().chain([&line.head]).any(|text| text.contains(char::is_control)) {
+    if line.tags.iter().chain([&line.head]).any(|text| has_control(text)) {
         return Err(Reason::ControlCharacter);
     }
     let mut tags = Tags::new();
     let name = if line.check { line.head.into() } else { split_head(line.head, &mut tags) };
     for field in &line.tags {
-        read_tags(field, ',', ':', &mut tags);
+        read_tags(field, b',', b':', &mut tags);
     }
-    tags.reverse();
-    tags.sort_by_key(|tag| tag.0);
-    tags.dedup_by_key(|tag| tag.0);
+    sort_tags(&mut tags);
     if name.is_empty() {
         Err(Reason::NoName)
     } else if name.len() > limits.name.bytes() {
@@ -45,13 +40,13 @@ fn split_head<'a>(head: &'a str, tags: &mut Tags<'a>) -> Cow<'a, str> {
     for (place, separator) in head[..last_equals].match_indices([',', '#', ';', '[']) {
         let (name, rest) = (&head[..place], &head[place + 1..]);
         if separator != "[" {
-            read_tags(rest, if separator == ";" { ';' } else { ',' }, '=', tags);
+            read_tags(rest, if separator == ";" { b';' } else { b',' }, b'=', tags);
             return name.into();
         }
         // SignalFx's brackets may stand anywhere in the name.
         match rest.split_once(']') {
             Some((inside, after)) if inside.contains('=') => {
-                read_tags(inside, ',', '=', tags);
+                read_tags(inside, b',', b'=', tags);
                 return if after.is_empty() { name.into() } else { [name, after].concat().into() };
             }
             _ => {}
@@ -60,9 +55,21 @@ fn split_head<'a>(head: &'a str, tags: &mut Tags<'a>) -> Cow<'a, str> {
     head.into()
 }
 
-fn read_tags<'a>(text: &'a str, between: char, within: char, tags: &mut Tags<'a>) {
-    let pairs = text.split(between).map(|tag| tag.split_once(within).unwrap_or((tag, "true")));
-    tags.extend(pairs.filter(|(key, value)| !key.is_empty() && !value.is_empty()));
+fn read_tags<'a>(text: &'a str, between: u8, within: u8, tags: &mut Tags<'a>) {
+    let mut start = 0;
+    for end in memchr::memchr_iter(between, text.as_bytes()).chain([text.len()]) {
+        let tag = &text[std::mem::replace(&mut start, end + 1)..end];
+        let (key, value) =
+            memchr::memchr(within, tag.as_bytes()).map_or((tag, "true"), |at| (&tag[..at], &tag[at + 1..]));
+        if !key.is_empty() && !value.is_empty() {
+            tags.push((key, value));
+        }
+    }
+}
+
+/// Plain ASCII is cleared by vector instructions, as that loop has no early end.
+fn has_control(text: &str) -> bool {
+    !text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) && text.contains(char::is_control)
 }
 
 #[cfg(test)]

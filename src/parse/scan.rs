@@ -1,97 +1,162 @@
-//! Cuts a datagram into lines, and each line around its value, 32 bytes at a time.
+//! Cuts text into lines, and each line around its value, with the widest vectors that the processor has.
+//!
+//! Where a line ends cannot be predicted, so a usual line takes no branch that depends on its length.
 
-use wide::u8x32;
+use std::ops::Range;
 
-use super::{Amount, amount};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
+use super::{Amount, Short, amount};
+
+/// Lines that are scanned, and then looked up, together.
+pub const GROUP: usize = 64;
 const WINDOW: usize = 64;
 
 /// A line, untrimmed and without its newline.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Scanned<'a> {
     pub line: &'a [u8],
-    /// The first colon, and the first bar after it. Either lies past the line if there is none.
-    colon: usize,
-    bar: usize,
+    /// All between the first colon and the next bar. It is empty if the line has no such part.
+    pub value: &'a [u8],
+    /// A timestamp of ten digits at the end, where clients put it. It is no part of the spelling.
+    pub seconds: Option<i64>,
+    /// The spelling, if it is that short.
+    pub short: Option<Short>,
+    head: usize,
 }
+
+const DATE_BYTES: usize = "|T1234567890".len();
 
 impl<'a> Scanned<'a> {
-    /// The line up to and with its first colon, the value, and all from the bar that ends it.
+    /// The line up to and with its first colon, and from the bar that ends its value.
     #[inline]
-    pub fn parts(&self) -> Option<(&'a [u8], &'a [u8], &'a [u8])> {
-        let (front, tail) = self.line.split_at_checked(self.bar).filter(|(_, tail)| !tail.is_empty())?;
-        let (head, value) = front.split_at_checked(self.colon + 1)?;
-        Some((head, value, tail))
-    }
-
-    /// The line without a timestamp of ten digits at its end, where clients put it, and that time.
-    #[inline(always)]
-    pub fn undated(self) -> (Scanned<'a>, Option<i64>) {
-        if let Some((line, [b'|', b'T', digits @ ..])) = self.line.split_last_chunk::<12>()
-            // What is trimmed from the end of a line is not trimmed before a field.
- && line.last().is_some_and(u8::is_ascii_graphic)
- && let Some(Amount::Whole(seconds)) = amount(digits)
-        {
-            return (Scanned { line, ..self }, Some(seconds));
-        }
-        (self, None)
+    pub fn spelling(&self) -> Option<(&'a [u8], &'a [u8])> {
+        let end = self.line.len() - if self.seconds.is_some() { DATE_BYTES } else { 0 };
+        (!self.value.is_empty()).then(|| (&self.line[..self.head], &self.line[self.head + self.value.len()..end]))
     }
 }
 
-pub fn scan(bytes: &[u8]) -> impl Iterator<Item = Scanned<'_>> {
-    Lines(bytes)
+pub struct Scanner<'a> {
+    rest: &'a [u8],
+    lines: [Scanned<'a>; GROUP],
+    level: Level,
 }
 
-struct Lines<'a>(&'a [u8]);
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a [u8]) -> Scanner<'a> {
+        Scanner { rest: text, lines: [Scanned::default(); GROUP], level: Level::new() }
+    }
 
-impl<'a> Iterator for Lines<'a> {
-    type Item = Scanned<'a>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Scanned<'a>> {
-        if self.0.is_empty() {
+    /// The next lines, up to [`GROUP`] of them.
+    #[inline(never)]
+    pub fn next_group(&mut self) -> Option<&[Scanned<'a>]> {
+        if self.rest.is_empty() {
             return None;
         }
-        let scanned = first_line(self.0);
-        self.0 = self.0.get(scanned.line.len() + 1..).unwrap_or_default();
-        Some(scanned)
+        let (count, used) = dispatch!(self.level, simd => scan(simd, self.rest, &mut self.lines));
+        self.rest = self.rest.get(used..).unwrap_or_default();
+        Some(&self.lines[..count])
     }
+}
+
+/// Gives the number of lines, and of their bytes.
+#[inline(always)]
+fn scan<'a, S: Simd>(simd: S, text: &'a [u8], lines: &mut [Scanned<'a>; GROUP]) -> (usize, usize) {
+    let mut ends = [0; GROUP + WINDOW];
+    let (count, mut start) = (find_ends(simd, text, &mut ends), 0);
+    for (scanned, end) in lines.iter_mut().zip(&ends[..count]) {
+        cut(simd, &text[start..], *end - start, scanned);
+        start = end + 1;
+    }
+    (count, start)
+}
+
+/// Past its end the text reads as newlines.
+#[inline(always)]
+fn window<S: Simd>(simd: S, text: &[u8]) -> u8x64<S> {
+    match text.first_chunk() {
+        Some(window) => u8x64::load_array_ref(simd, window),
+        None => u8x64::load_array(simd, padded(text)),
+    }
+}
+
+#[cold]
+fn padded(text: &[u8]) -> [u8; WINDOW] {
+    let mut window = [b'\n'; WINDOW];
+    window[..text.len()].copy_from_slice(text);
+    window
 }
 
 #[inline(always)]
-fn first_line(bytes: &[u8]) -> Scanned<'_> {
-    let mut padded;
-    let window = match bytes.first_chunk::<WINDOW>() {
-        Some(window) => window,
-        None => {
-            padded = [b'\n'; WINDOW];
-            padded[..bytes.len()].copy_from_slice(bytes);
-            &padded
+fn find_ends<S: Simd>(simd: S, text: &[u8], ends: &mut [usize; GROUP + WINDOW]) -> usize {
+    let (mut count, mut at) = (0, 0);
+    while count < GROUP && at <= text.len() {
+        let mut newlines = window(simd, &text[at..]).simd_eq(b'\n').to_bitmask();
+        let found = newlines.count_ones() as usize;
+        // Four are written however many there are, and the next window overwrites those too many.
+        for four in ends[count..][..WINDOW].as_chunks_mut::<4>().0 {
+            for end in four {
+                *end = at + newlines.trailing_zeros() as usize;
+                newlines &= newlines.wrapping_sub(1);
+            }
+            if newlines == 0 {
+                break;
+            }
         }
-    };
-    let (halves, _) = window.as_chunks::<32>();
-    let (low, high) = (u8x32::from(halves[0]), u8x32::from(halves[1]));
-    let places = |byte: u8| {
-        let wanted = u8x32::splat(byte);
-        u64::from(low.simd_eq(wanted).to_bitmask()) | u64::from(high.simd_eq(wanted).to_bitmask()) << 32
-    };
-    let colons = places(b':');
-    let bars_after = places(b'|') & !(colons ^ colons.wrapping_sub(1));
-    let first = |mask: u64| mask.trailing_zeros() as usize;
-    let (mut end, mut colon, mut bar) = (first(places(b'\n')), first(colons), first(bars_after));
-    if end == WINDOW {
-        end = find(b'\n', bytes, WINDOW);
-        if bar == WINDOW {
-            colon = find(b':', &bytes[..end], colon);
-            bar = find(b'|', &bytes[..end], colon);
-        }
+        (count, at) = (count + found, at + WINDOW);
     }
-    Scanned { line: &bytes[..end], colon, bar }
+    let last = text.len() - usize::from(text.ends_with(b"\n"));
+    let ends = &ends[..count.min(GROUP)];
+    if at < text.len() { ends.len() } else { ends.partition_point(|end| *end <= last) }
 }
 
-#[inline]
-fn find(byte: u8, bytes: &[u8], from: usize) -> usize {
-    memchr::memchr(byte, &bytes[from..]).map_or(bytes.len(), |place| from + place)
+/// Scans the first `length` bytes of `text`.
+#[inline(always)]
+fn cut<'a, S: Simd>(simd: S, text: &'a [u8], length: usize, scanned: &mut Scanned<'a>) {
+    const PLACES: [u8; WINDOW] = {
+        let (mut places, mut place) = ([0; WINDOW], 0);
+        while place < WINDOW {
+            places[place] = place as u8;
+            place += 1;
+        }
+        places
+    };
+    let line = &text[..length];
+    let seconds = date(line);
+    let undated = &line[..length - if seconds.is_some() { DATE_BYTES } else { 0 }];
+    let front = window(simd, text);
+    let colons = front.simd_eq(b':').to_bitmask();
+    let bars_after = front.simd_eq(b'|').to_bitmask() & !(colons ^ colons.wrapping_sub(1));
+    let mut value = colons.trailing_zeros() as usize + 1..bars_after.trailing_zeros() as usize;
+    if value.end >= undated.len().min(WINDOW) {
+        value = far_value(undated);
+    }
+    (scanned.line, scanned.seconds, scanned.head, scanned.value) = (line, seconds, value.start, &line[value.clone()]);
+    let spelled = undated.len() - value.len();
+    scanned.short = None;
+    if spelled <= Short::BYTES && !value.is_empty() {
+        let places = u8x64::load_array(simd, PLACES);
+        let joined = places.simd_lt(value.start as u8).select(front, window(simd, &text[value.len()..]));
+        let bytes = places.simd_lt(spelled as u8).select(joined, u8x64::splat(simd, Short::FILLER)).to_array();
+        scanned.short = bytes.first_chunk().copied().map(Short);
+    }
+}
+
+#[inline(never)]
+fn far_value(line: &[u8]) -> Range<usize> {
+    let start = memchr::memchr(b':', line).map_or(line.len(), |colon| colon + 1);
+    start..start + memchr::memchr(b'|', &line[start..]).unwrap_or(0)
+}
+
+#[inline(always)]
+fn date(line: &[u8]) -> Option<i64> {
+    let (before, [b'|', b'T', digits @ ..]) = line.split_last_chunk::<DATE_BYTES>()? else { return None };
+    // What is trimmed from the end of a line is not trimmed before a field.
+    match amount(digits).filter(|_| before.last().is_some_and(u8::is_ascii_graphic))? {
+        Amount::Whole(seconds) => Some(seconds),
+        Amount::Real(_) => None,
+    }
 }
 
 #[cfg(test)]
@@ -99,18 +164,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn agrees_with_plain_splitting() {
+    fn agrees_with_plain_splitting_at_each_vector_width() {
         let mut random = fastrand::Rng::with_seed(3);
-        for _ in 0..20_000 {
-            let filler = random.u8(1..100);
-            let byte = |_| [b':', b'|', b'\n'].get(random.u8(..3 + filler) as usize).copied().unwrap_or(b'x');
-            let text = String::from_utf8((0..usize::from(filler) * 3).map(byte).collect()).unwrap();
-            let lines: Vec<_> = scan(text.as_bytes()).collect();
+        for level in [Level::new(), Level::baseline()].repeat(3000) {
+            let (filler, length) = (random.usize(1..100), random.usize(..1000));
+            let piece = |_| *[":", "|", "\n", "|T1800000000\n"].get(random.usize(..4 + filler)).unwrap_or(&"x");
+            let text: String = (0..length).map(piece).collect();
+            let (mut scanner, mut lines) = (Scanner { level, ..Scanner::new(text.as_bytes()) }, Vec::new());
+            while let Some(group) = scanner.next_group() {
+                lines.extend_from_slice(group);
+            }
             assert_eq!(lines.len(), text.lines().count());
             for (scanned, line) in lines.iter().zip(text.lines()) {
-                let value =
-                    line.split_once(':').and_then(|(_, rest)| rest.split_once('|')).map(|parts| parts.0.as_bytes());
-                assert_eq!((scanned.line, scanned.parts().map(|parts| parts.1)), (line.as_bytes(), value));
+                let undated = line.strip_suffix("|T1800000000").filter(|before| !before.is_empty());
+                assert_eq!((scanned.line, scanned.seconds), (line.as_bytes(), undated.map(|_| 1_800_000_000)));
+                let (bytes, text) = (line.as_bytes(), undated.unwrap_or(line));
+                let found =
+                    text.split_once(':').and_then(|(name, rest)| Some((name.len() + 1, rest.split_once('|')?.0)));
+                let (head, value) = found.unwrap_or_default();
+                let spelling = (!value.is_empty()).then(|| (&bytes[..head], &bytes[head + value.len()..text.len()]));
+                assert_eq!((scanned.value, scanned.spelling()), (value.as_bytes(), spelling));
+                assert_eq!(scanned.short, spelling.and_then(|(head, tail)| Short::join(head, tail)));
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Properties of the parser.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use statsd_parser::Metric;
-use tallyd::parse::{Parsed, Type, amount, identity, mask, parse};
+use tallyd::parse::{Parsed, Reason, Type, amount, identity, mask, parse};
 use tallyd::settings::Limits;
 
 use super::{Pipeline, at};
@@ -60,6 +62,39 @@ fn any_bytes_are_counted_and_a_known_spelling_reads_as_a_new_one() {
     }
     assert!(accepted > 1000);
     warm.flush(now);
+}
+
+#[test]
+fn a_known_spelling_of_any_length_stores_what_a_new_one_does() {
+    let (opened, now, mut random) = (Backend::embedded().open(|_| {}), at("2027-01-01T00:10:30Z"), Rng::with_seed(9));
+    let mut text = |seed| {
+        let (mut spelling, mut text) = (Rng::with_seed(seed), String::new());
+        for series in 0..3000 {
+            let value = |_| *random.choice(&["1", "42", "0.25", "-3", "+1.5", "1e3", "9007199254740993", "x"]).unwrap();
+            let values = (0..spelling.usize(1..4)).map(value).collect::<Vec<_>>().join(":");
+            let name = "n".repeat(spelling.usize(..80));
+            text += &format!("{name}{series}:{values}");
+            let fields: [&[&str]; 4] = [
+                &["|c", "|g", "|ms", "|d", "|s"],
+                &["", "", "|@0.5", "|@0.3"],
+                &["", "|#k:v", "|#route:/v1/orders,env:production"],
+                &["\n", "\n", "\r\n", "|T1798762230\n", "|T1798761600\n", "|T1798761600|c:box\n"],
+            ];
+            text.extend(fields.map(|choices| *spelling.choice(choices).unwrap()));
+        }
+        text
+    };
+    let (earlier, later, mut warm) = (text(1), text(1), Pipeline::new(&opened));
+    warm.feed_shard(0, earlier.as_bytes(), now - 1_000_000);
+    warm.seal(now);
+    let [known, new] = [warm, Pipeline::new(&opened)].map(|mut pipeline| {
+        let (outcomes, batches) = (pipeline.feed_shard(0, later.as_bytes(), now), pipeline.seal(now));
+        let entries = batches.iter().flat_map(|batch| batch.entries());
+        (outcomes, entries.map(|entry| format!("{entry:?}")).collect::<BTreeSet<_>>())
+    });
+    assert!(known.1.len() > 2000 && known.0.contains(&Err(Reason::BadValue)));
+    assert_eq!(known.0, new.0);
+    assert_eq!(known.1.symmetric_difference(&new.1).next(), None);
 }
 
 #[test]

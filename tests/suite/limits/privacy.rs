@@ -1,11 +1,12 @@
 //! What logs, samples of bad lines, errors and files give away.
 
+use std::collections::BTreeSet;
 use std::net::UdpSocket;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Instant;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::rejected;
 use crate::harness::{Daemon, Redis, Setup, await_eq, eventually};
@@ -46,6 +47,20 @@ fn samples_are_kept_for_a_few_senders() {
     await_eq(|| daemon.metric("tallyd_lines_rejected_total"), 20.0);
     assert_eq!(samples(&daemon).len(), 5);
     assert!(!daemon.process.log().contains("\x1b[2J"));
+}
+
+#[test]
+fn datagrams_that_are_folded_together_keep_their_ends_and_senders() {
+    let daemon = Setup::new().start();
+    let sockets = [1, 2, 3].map(|last| UdpSocket::bind(format!("127.0.0.{last}:0")).unwrap());
+    for (socket, text) in sockets.iter().zip(["good:1|c\nbad.1", "", "bad.3\nbad.3\ngood:2|c\n"]).cycle().take(60) {
+        socket.send_to(text.as_bytes(), ("127.0.0.1", daemon.setup.port)).unwrap();
+    }
+    await_eq(|| daemon.metric("good"), 60.0);
+    let show = |kept: &Value| json!([kept["sender"], kept["line"], kept["count"]]).to_string();
+    let expected = [json!(["127.0.0.1", "bad.1", 20]), json!(["127.0.0.3", "bad.3", 40])].map(|row| row.to_string());
+    await_eq(|| samples(&daemon).iter().map(show).collect::<BTreeSet<_>>(), BTreeSet::from(expected));
+    assert_eq!(daemon.metric("tallyd_lines_total"), 100.0);
 }
 
 #[test]
