@@ -25,6 +25,7 @@ from workloads import WORDS, WORKLOADS, Workload
 WARM_UP = 4
 SENDER_CORE, *_, SERVER_CORE = sorted(os.sched_getaffinity(0))
 PINNED = ["taskset", "-c", str(SERVER_CORE)]
+UNPINNED = ["taskset", "-c", f"{SENDER_CORE}-{SERVER_CORE}"]
 COLLECTD = """Hostname "bench"\nInterval {flush}\nBaseDir "."\nPIDFile "pid"\nLoadPlugin statsd
 <Plugin statsd>\nHost "127.0.0.1"\nPort "{port}"\n</Plugin>\n"""
 
@@ -75,12 +76,12 @@ def drops(port: int) -> int | None:
     return sum(counts) if counts else None
 
 
-def send(link: socket.socket, payloads: Iterator[Payload], rate: int, seconds: float) -> tuple[int, int, int]:
+def send(payloads: Iterator[tuple[socket.socket, Payload]], rate: int, seconds: float) -> tuple[int, int, int]:
     """Returns how many payloads, lines and counter lines it sent."""
     start, sent, lines, counters = time.perf_counter(), 0, 0, 0
     while (elapsed := time.perf_counter() - start) < seconds:
         if not rate or lines <= elapsed * rate:
-            payload = next(payloads)
+            link, payload = next(payloads)
             link.sendall(payload.data)
             sent, lines, counters = sent + 1, lines + payload.lines, counters + payload.counters
     time.sleep(0.2)
@@ -91,11 +92,13 @@ def drive(
     servers: Sequence[rig.Server], port: int, workload: Workload, payloads: list[Payload], seconds: float
 ) -> tuple[Result, int]:
     """The first server receives; the CPU of all is counted. Also returns the counter lines sent."""
-    stream = itertools.cycle(payloads)
-    with connect(workload.transport, port, servers[0].directory) as link:
-        _, _, early = send(link, stream, workload.rate, WARM_UP)
+    with ExitStack() as stack:
+        senders = range(1 if workload.readers == 1 else 16 * workload.readers)
+        links = [stack.enter_context(connect(workload.transport, port, servers[0].directory)) for _ in senders]
+        stream = zip(itertools.cycle(links), itertools.cycle(payloads))
+        _, _, early = send(stream, workload.rate, WARM_UP)
         cpu, warm_drops = sum(server.cpu_seconds() for server in servers), drops(port) or 0
-        sent, lines, counters = send(link, stream, workload.rate, seconds)
+        sent, lines, counters = send(stream, workload.rate, seconds)
         cpu = sum(server.cpu_seconds() for server in servers) - cpu
     dropped = ((drops(port) or 0) - warm_drops) / sent
     return Result(cpu / (lines * (1 - dropped)) * 1e9, servers[0].mib(), dropped), early + counters
@@ -106,7 +109,8 @@ def run_tallyd(options: argparse.Namespace, workload: Workload, payloads: list[P
         others = [stack.enter_context(rig.redis())] if options.redis else []
         flags = ["--unixgram", "unixgram", "--unix", "unix", "--flush-interval", f"{options.flush}s"]
         flags += [*(f"--store={redis.url}" for redis in others), *shlex.split(options.flags)]
-        daemon = stack.enter_context(rig.tallyd(options.binary, *flags, wrapper=PINNED))
+        wrapper, threads = PINNED if workload.readers == 1 else UNPINNED, str(workload.readers)
+        daemon = stack.enter_context(rig.tallyd(options.binary, *flags, wrapper=wrapper, ingest__threads=threads))
         result, sent = drive([daemon, *others], daemon.port, workload, payloads, options.seconds)
         if sent and not drops(daemon.port):
             answers = (f"/v1/query?name=count.{word}*&step=day&by=" for word in WORDS)
@@ -151,11 +155,16 @@ def template(text: str) -> Callable[[int], list[str]]:
     return lambda port: shlex.split(text.replace("{port}", str(port)))
 
 
+def named(peers: list[str] | None) -> dict[str, Callable[[int], list[str]]]:
+    return {name: template(command) for name, command in (peer.split("=", 1) for peer in peers or [])}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
     parser.add_argument("--peer", action="append", metavar="NAME=COMMAND", help="with {port}; collectd by default")
+    parser.add_argument("--dogstatsd-peer", action="append", metavar="NAME=COMMAND", help="one that reads tags too")
     parser.add_argument("--alone", action="store_true", help="measure no peer")
     parser.add_argument("--redis", action="store_true", help="store in Redis, and count its CPU too")
     parser.add_argument("--flags", default="", help="more flags for tallyd")
@@ -165,7 +174,8 @@ def main() -> None:
     options = parser.parse_args()
     os.sched_setaffinity(0, {SENDER_CORE})
     with collectd(options.flush) as packaged:
-        peers = {name: template(command) for name, command in (peer.split("=", 1) for peer in options.peer or [])}
+        tag_readers = named(options.dogstatsd_peer)
+        peers = named(options.peer) | tag_readers
         if not peers and not options.alone and shutil.which("collectd"):
             peers["collectd"] = packaged
         print("| workload |", " | ".join(["tallyd", *peers]), "|\n" + "| --- " * (len(peers) + 2) + "|")
@@ -175,8 +185,9 @@ def main() -> None:
             for _ in range(options.runs):
                 payloads = pack(workload, random.randrange(1 << 32))
                 columns[0].append(run_tallyd(options, workload, payloads))
-                for column, command in zip(columns[1:], peers.values(), strict=True):
-                    column += [run_peer(command, workload, payloads, options.seconds)] if workload.plain else []
+                for column, (peer, command) in zip(columns[1:], peers.items(), strict=True):
+                    if workload.plain or (peer in tag_readers and workload.transport == "udp"):
+                        column.append(run_peer(command, workload, payloads, options.seconds))
             print(f"| {name} |", " | ".join(map(describe, columns)), "|", flush=True)
 
 

@@ -3,18 +3,20 @@
 
 import random
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 import rig
 
 KINDS = ("counter", "gauge", "timer", "set")
+PAGE_FIGURES = ("page_size", "page_count", "freelist_count")
 RANDOM = random.Random(1)
 
 
@@ -145,7 +147,10 @@ def stored_bytes(daemon: rig.Daemon, redis: rig.Redis | None) -> int:
         return int(redis.call("INFO", "memory").split(b"used_memory:")[1].split()[0])
     daemon.process.terminate()
     daemon.process.wait()
-    return (daemon.directory / "data/history.db").stat().st_size
+    # Free pages are left out: they held the journal, whose size does not follow the retention.
+    with closing(sqlite3.connect(daemon.directory / "data/history.db")) as file:
+        size, pages, free = (file.execute(f"PRAGMA {name}").fetchone()[0] for name in PAGE_FIGURES)
+        return int(size * (pages - free))
 
 
 def sizing(binary: str) -> None:
@@ -155,7 +160,7 @@ def sizing(binary: str) -> None:
     ages += [(86_400 * n, 3000) for n in range(3, 60)]
     for kind in KINDS:
         sizes = []
-        count, is_sketch = (500, False) if kind in ("counter", "gauge") else (20, True)
+        count, is_sketch = (500, False) if kind in ("counter", "gauge") else (50, True)
         rounds = [(n, samples if is_sketch else 1, f"|T{now - age}") for age, samples in ages for n in range(count)]
         lines = [text for n, samples, date in rounds for text in line(kind, n, samples, date)]
         for store in ("redis", "embedded"):

@@ -21,6 +21,8 @@ class Workload:
     transport: str = "udp"
     #: Whether a server without tags can read it.
     plain: bool = False
+    #: tallyd's `ingest.threads`. Several readers get every core, and many senders to share out.
+    readers: int = 1
 
 
 def name(series: int) -> str:
@@ -74,6 +76,11 @@ def dated(series: int, rng: random.Random) -> str:
     return f"{counter(series, rng)}|#env:prod|T{int(time.time()) - rng.randrange(120)}"
 
 
+def distribution(series: int, rng: random.Random) -> str:
+    values = ":".join(f"{rng.lognormvariate(3, 1):.2f}" for _ in range(8))
+    return f"took.{name(series)}:{values}|d|#env:prod|c:{series % 7:064x}"
+
+
 def bad(series: int, rng: random.Random) -> str:
     return rng.choice(["bad.{}:1,5|c", "bad.{}", "bad.{}:1|x", "bad.{}:nan|g"]).format(name(series))
 
@@ -90,10 +97,16 @@ WORKLOADS = {
     "long-tags": Workload(each(10_000, lambda series, _: shuffled(series, random.Random(series))), 200_000),
     "shuffled-tags": Workload(each(10_000, shuffled), 100_000),
     "dated": Workload(each(10_000, dated), 300_000),
+    "distributions": Workload(each(10_000, distribution), 100_000),
     # At this rate no line is sent twice, so each is a new series.
     "churn": Workload(lambda rng: [counter(series, rng) for series in range(900_000)], 25_000, plain=True),
     "bad": Workload(each(10_000, bad), 1_000_000, plain=True),
+    "two-readers": Workload(COUNTERS, 1_000_000, readers=2),
+    "two-readers-flood": Workload(COUNTERS, 0, readers=2),
     "tcp": Workload(COUNTERS, 1_000_000, transport="tcp"),
     "unixgram": Workload(COUNTERS, 1_000_000, payload=8192, transport="unixgram"),
     "unix": Workload(COUNTERS, 1_000_000, payload=8192, transport="unix"),
+    "unix-single": Workload(COUNTERS, 100_000, payload=0, transport="unix"),
+    "unixgram-single": Workload(COUNTERS, 100_000, payload=0, transport="unixgram"),
+    "tcp-single": Workload(COUNTERS, 100_000, payload=0, transport="tcp"),
 }
