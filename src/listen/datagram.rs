@@ -1,21 +1,19 @@
 //! The reader of one datagram socket.
 //!
-//! Being woken costs far more than a line does. So while datagrams keep coming the reader naps and
-//! takes what has gathered, and only when a nap brings nothing does it sleep until it is woken.
-//! A nap must be short, or a burst would overflow the socket, but each one lets the processor's
-//! caches go cold. So under heavy traffic the datagrams of several naps are folded together.
+//! Each nap lets the processor's caches go cold, so under heavy traffic the datagrams of several
+//! naps are folded together.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::Socket;
 
+use super::nap::Nap;
 use super::receive::{Buffers, DATAGRAMS};
 use super::{DRAIN, Stop, Transport, Watch, bind, push_lines};
 use crate::aggregate::Intake;
@@ -23,13 +21,6 @@ use crate::clock;
 use crate::model::{Micros, SECOND, minute_of};
 use crate::parse::Reason;
 
-/// The fastest that a burst is expected to fill a socket's buffer, in bytes a microsecond.
-const FILL_RATE: usize = 1000;
-/// In microseconds.
-const NAP: RangeInclusive<usize> = 100..=4000;
-/// What a nap should bring. With fewer datagrams the waking shows; with more, the kernel's caches of
-/// packet buffers overflow, and each one costs a tenth more.
-const BEST_HAUL: usize = 128;
 /// No UDP datagram is longer.
 const LONGEST_UDP: usize = 65_535;
 /// Traffic is heavy when one nap brings this many datagrams.
@@ -65,19 +56,21 @@ impl Reader {
     pub fn run(self, longest: usize) {
         let is_udp = self.transport == Transport::Udp;
         let mut buffers = Buffers::new(longest.min(if is_udp { LONGEST_UDP } else { 8 << 20 }));
-        let longest_nap = (bind::granted(&self.socket) / FILL_RATE).clamp(*NAP.start(), *NAP.end());
-        let (mut held, mut nap, mut count) = (Held::default(), longest_nap, 0);
+        let mut nap = if is_udp { Some(Nap::for_udp(bind::granted(&self.socket))) } else { Nap::for_unixgram() };
+        let (mut held, mut haul) = (Held::default(), 0);
         while !self.stop.wanted.load(Relaxed) {
-            count = self.drain(&mut buffers, &mut held, count, || self.stop.wanted.load(Relaxed));
-            if count < HEAVY || !is_udp || (held.last_at - held.first_at).abs() >= MOST_HELD_TIME {
+            let before = held.last_at;
+            haul = self.drain(&mut buffers, &mut held, haul, || self.stop.wanted.load(Relaxed));
+            let nap = nap.as_mut().filter(|nap| haul >= HEAVY || haul > 0 && nap.pays(held.last_at - before));
+            if haul < HEAVY || nap.is_none() || (held.last_at - held.first_at).abs() >= MOST_HELD_TIME {
                 self.fold(&mut held);
             }
-            // A Unix socket's queue may hold as few as ten datagrams, which leaves no time for a nap.
-            if count > 0 && is_udp {
-                nap = (nap * 2 * BEST_HAUL / (BEST_HAUL + count)).clamp(*NAP.start(), longest_nap);
-                std::thread::sleep(Duration::from_micros(nap as u64));
-            } else {
-                self.await_datagram();
+            match nap {
+                Some(nap) => {
+                    nap.fit(haul);
+                    nap.take();
+                }
+                None => self.await_datagram(),
             }
         }
         let deadline = Instant::now() + DRAIN;

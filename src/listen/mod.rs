@@ -5,6 +5,7 @@
 mod bind;
 mod datagram;
 mod frames;
+mod nap;
 mod readable;
 mod receive;
 mod stream;

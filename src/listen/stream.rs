@@ -1,6 +1,6 @@
 //! TCP and Unix stream connections, all on one thread of their own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, Read};
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -14,17 +14,21 @@ use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::frames::{Frame, Frames, Framing};
+use super::nap::Nap;
 use super::readable::readable;
 use super::{Bound, DRAIN, Stop, Transport, Watch, push_lines};
 use crate::aggregate::Intake;
+use crate::model::Micros;
 use crate::parse::Reason;
 use crate::settings::Settings;
 use crate::telemetry::{Limit, described_counter};
 use crate::{clock, warn_sometimes};
 
 const READ_BYTES: usize = 64 << 10;
-/// After a round of short reads, lets more gather, as the datagram reader does.
-const NAP: Duration = Duration::from_micros(500);
+thread_local! {
+    /// Taken when no connection has more to read, so that all of them share one waking.
+    static NAP: Cell<Option<Nap>> = const { Cell::new(None) };
+}
 
 struct Streams {
     settings: Arc<Settings>,
@@ -32,7 +36,10 @@ struct Streams {
     watch: Arc<Watch>,
     buffer: RefCell<Vec<u8>>,
     text: RefCell<Vec<u8>>,
-    open: std::cell::Cell<u64>,
+    open: Cell<u64>,
+    /// Those of the open connections that are on a Unix socket.
+    open_unix: Cell<u64>,
+    last_read: Cell<Micros>,
     limit: Limit,
     cut_short: metrics::Counter,
     stopping: watch::Receiver<bool>,
@@ -45,7 +52,8 @@ pub(super) fn start(
     watch: Arc<Watch>,
     stop: Arc<Stop>,
 ) -> io::Result<JoinHandle<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let nap = || NAP.take().into_iter().for_each(Nap::take);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().on_thread_park(nap).build()?;
     let entered = runtime.enter();
     let register = |bound: Bound| {
         Ok((
@@ -70,6 +78,8 @@ pub(super) fn start(
             buffer: vec![0; READ_BYTES].into(),
             text: RefCell::default(),
             open: 0.into(),
+            open_unix: 0.into(),
+            last_read: 0.into(),
             limit,
             cut_short,
             stopping,
@@ -93,7 +103,7 @@ impl Streams {
                 self.limit.refuse(1);
                 warn_sometimes!("a connection is refused: limits.connections is reached");
             } else if let Ok(socket) = readable(socket) {
-                self.count(1);
+                self.count(framing, 1);
                 spawn_local(self.clone().serve(socket, framing, peer.as_socket().map(|peer| peer.ip().to_canonical())));
             }
         };
@@ -113,8 +123,9 @@ impl Streams {
         std::iter::from_fn(|| listener.get_ref().accept().ok()).take(1024).for_each(admit);
     }
 
-    fn count(&self, change: i64) {
-        self.open.set(self.open.get().wrapping_add_signed(change));
+    fn count(&self, framing: Framing, change: i64) {
+        self.open_unix.update(|open| open.wrapping_add_signed(if framing == Framing::Prefixed { change } else { 0 }));
+        self.open.update(|open| open.wrapping_add_signed(change));
         self.limit.set_use(self.open.get());
     }
 
@@ -123,13 +134,24 @@ impl Streams {
         let idle = self.settings.ingest.idle_connection.duration();
         let mut stopped = std::pin::pin!(self.stopped());
         loop {
-            let read = socket.async_io(Interest::READABLE, |socket| self.read(socket, &mut frames, sender));
+            let read = async {
+                let mut ready = socket.readable().await?;
+                let read = self.read(socket.get_ref(), &mut frames, sender);
+                // A short read has emptied the socket. To read again at once would chase a busy sender line by line.
+                if read
+                    .as_ref()
+                    .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |length| *length < READ_BYTES)
+                {
+                    ready.clear_ready();
+                }
+                read
+            };
             tokio::select! {
                 read = tokio::time::timeout(idle, read) => match read {
                     Ok(Ok(READ_BYTES)) => tokio::task::yield_now().await,
-                    Ok(Ok(1..4096)) if framing == Framing::Lines => tokio::time::sleep(NAP).await,
+
                     Ok(Ok(1..)) => {}
-                    Ok(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
+                    Ok(Err(error)) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
                     _ => break,
                 },
                 () = &mut stopped => {
@@ -143,13 +165,15 @@ impl Streams {
         }
         // What is left may be a line cut short, which could read as another series.
         self.cut_short.increment(frames.is_mid_frame().into());
-        self.count(-1);
+        self.count(framing, -1);
     }
 
     /// Reads once and folds what is whole. 0 is the end of the stream.
     fn read(&self, mut socket: &Socket, frames: &mut Frames, sender: Option<IpAddr>) -> io::Result<usize> {
         let mut buffer = self.buffer.borrow_mut();
         let (length, now) = (socket.read(&mut buffer)?, clock::now());
+        let nap = if self.open_unix.get() > 0 { Nap::UNIX } else { Nap::TCP };
+        NAP.set(nap.pays(now - self.last_read.replace(now)).then_some(nap));
         let (mut burst, mut witness) = (self.intake.burst(now), self.watch.witness(now));
         // Frames may be one line each, and lines are cheapest in groups.
         let mut text = self.text.borrow_mut();
