@@ -4,6 +4,7 @@
 //! neighbouring pages and expiry deletes one range. Its value is pairs of a slot and an encoded value.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -35,21 +36,24 @@ fn key(bucket: Bucket, block: u64) -> i64 {
     ((bucket.step as u64) << 61 | u64::from(bucket.index.min((1 << 28) - 1)) << 33 | block) as i64
 }
 
-/// Shows each slot of a row, in order.
+/// Shows each slot of a bucket's rows for these blocks, in order.
 pub(super) fn read(
     connection: &Connection,
     bucket: Bucket,
-    block: u64,
-    mut visit: impl FnMut(u8, &[u8]),
+    blocks: RangeInclusive<u64>,
+    mut visit: impl FnMut(Seat, &[u8]),
 ) -> Result<(), Error> {
-    let mut select = connection.prepare_cached("SELECT slots FROM cells WHERE key = ?")?;
-    let walk =
-        |slots| codec::records(slots, codec::take).try_for_each(|pair| pair.map(|(slot, value)| visit(slot, value)));
-    let mut rows = select.query([key(bucket, block)])?;
-    match rows.next()? {
-        Some(row) => Ok({ walk }(row.get_ref(0)?.as_blob().map_err(|_| Damaged)?)?),
-        None => Ok(()),
+    let mut select =
+        connection.prepare_cached("SELECT key, slots FROM cells WHERE key BETWEEN ? AND ? ORDER BY key")?;
+    let mut rows = select.query([key(bucket, *blocks.start()), key(bucket, *blocks.end())])?;
+    while let Some(row) = rows.next()? {
+        let block = row.get::<_, i64>(0)?.abs_diff(key(bucket, 0));
+        for pair in codec::records(row.get_ref(1)?.as_blob().map_err(|_| Damaged)?, codec::take) {
+            let (slot, value) = pair?;
+            visit(Seat { block, slot }, value);
+        }
     }
+    Ok(())
 }
 
 /// Additions to the rows of one block.
@@ -79,7 +83,7 @@ impl Additions {
             };
             let mut additions = additions.into_iter().peekable();
             row.clear();
-            read(connection, bucket, block, |slot, stored| {
+            read(connection, bucket, block..=block, |Seat { slot, .. }, stored| {
                 while let Some(new) = additions.next_if(|new| new.0 < slot) {
                     put(&mut row, new);
                 }

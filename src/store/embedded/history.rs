@@ -140,12 +140,14 @@ impl History for Embedded {
                 }
             }
             seats.sort_unstable();
-            for block in seats.chunk_by(|one, next| one.0.block == next.0.block) {
+            // Series that came together have neighbouring ids, and one scan reads all their rows of a bucket.
+            for run in seats.chunk_by(|one, next| next.0.block - one.0.block <= 1) {
+                let blocks = run[0].0.block..=run[run.len() - 1].0.block;
                 for bucket in buckets.clone() {
-                    let mut wanted = block.iter().peekable();
-                    cells::read(connection, step.bucket(bucket), block[0].0.block, |slot, value| {
-                        while let Some((seat, place)) = wanted.next_if(|next| next.0.slot <= slot) {
-                            if seat.slot == slot {
+                    let mut wanted = run.iter().peekable();
+                    cells::read(connection, step.bucket(bucket), blocks.clone(), |found, value| {
+                        while let Some((seat, place)) = wanted.next_if(|next| next.0 <= found) {
+                            if *seat == found {
                                 visit(*place, bucket, Value::decode(value).ok());
                             }
                         }
