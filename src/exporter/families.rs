@@ -156,6 +156,12 @@ impl Families {
         }
     }
 
+    pub fn touch_labels(&self, handle: Handle) {
+        if let Place::Labelled(id) = handle.place() {
+            self.labelled.touch_key(id);
+        }
+    }
+
     /// Newest first, and the one without labels last. None if there is no such family.
     pub fn members(&self, family: u32) -> impl Iterator<Item = Handle> {
         let (present, own) = (|id: u32| Some(id).filter(|id| *id != NONE), self.by_name.get(family));

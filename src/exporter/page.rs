@@ -6,11 +6,12 @@ use super::text::{number_label, push_header, push_sample};
 use super::total::Total;
 use super::{Exporter, Family, Handle};
 use crate::mapping::{Observer, Shape};
-use crate::model::second_of;
-use crate::model::{Micros, Number, Value};
+use crate::model::{Micros, Number, Value, second_of};
 
 const PIECE_BYTES: usize = 64 << 10;
 const PIECE_MEMBERS: usize = 4096;
+/// Labels lie in the order of their birth, not of the page, so they are prefetched this many members early.
+const LOOK_AHEAD: usize = 8;
 
 /// A place in the page. What is born after the scrape began is left out: it may have been shown
 /// already, under an id that has since been released.
@@ -44,6 +45,9 @@ impl Exporter {
         let mut out = String::with_capacity(PIECE_BYTES + 4096);
         for _ in 0..PIECE_MEMBERS {
             if let Some(member) = scrape.members.pop() {
+                if let Some(later) = scrape.members.iter().nth_back(LOOK_AHEAD) {
+                    self.families.touch_labels(*later);
+                }
                 self.push_member(&mut out, scrape, member);
             } else if scrape.next_family >= self.families.by_name.id_bound() {
                 return (!out.is_empty()).then_some(out);

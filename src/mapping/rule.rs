@@ -7,8 +7,7 @@ use regex::Regex;
 use super::glob::{self, Trie};
 use super::template::Template;
 use super::{Shape, sanitise};
-use crate::model::Tags;
-use crate::model::{Kind, Series};
+use crate::model::{Kind, Series, Tags};
 use crate::parse::Reason;
 
 pub(super) enum Matcher {

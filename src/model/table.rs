@@ -4,7 +4,7 @@
 //! valid until it is removed. A key may be given in two parts, to be looked up where it lies.
 
 use std::hash::{BuildHasher, Hasher};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use super::{Slab, index};
 
@@ -34,7 +34,7 @@ impl<T> Default for Table<T> {
 }
 
 #[inline]
-fn range(span: u64) -> std::ops::Range<usize> {
+fn range(span: u64) -> Range<usize> {
     let start = (span >> LENGTH_BITS) as usize;
     start..start + (span & ((1 << LENGTH_BITS) - 1)) as usize
 }
@@ -108,6 +108,15 @@ impl<T> Table<T> {
     #[inline]
     pub fn key(&self, id: u32) -> &[u8] {
         &self.text[range(self.slots[id].span)]
+    }
+
+    /// Prefetches a key, if the id has one.
+    #[inline]
+    pub fn touch_key(&self, id: u32) {
+        if let Some(slot) = self.slots.get(id) {
+            let Range { start, end } = range(slot.span);
+            [start, end].into_iter().for_each(|place| super::prefetch(self.text.as_ptr().wrapping_add(place)));
+        }
     }
 
     /// The key of a table that holds text.
