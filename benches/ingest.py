@@ -15,6 +15,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,6 +105,12 @@ def drive(
     return Result(cpu / (lines * (1 - dropped)) * 1e9, servers[0].mib(), dropped), early + counters
 
 
+def ask(daemon: rig.Daemon, path: str, end: float) -> None:
+    while time.monotonic() < end:
+        daemon.get(path)
+        time.sleep(0.5)
+
+
 def run_tallyd(options: argparse.Namespace, workload: Workload, payloads: list[Payload]) -> Result:
     with ExitStack() as stack:
         others = [stack.enter_context(rig.redis())] if options.redis else []
@@ -111,7 +118,12 @@ def run_tallyd(options: argparse.Namespace, workload: Workload, payloads: list[P
         flags += [*(f"--store={redis.url}" for redis in others), *shlex.split(options.flags)]
         wrapper, threads = PINNED if workload.readers == 1 else UNPINNED, str(workload.readers)
         daemon = stack.enter_context(rig.tallyd(options.binary, *flags, wrapper=wrapper, ingest__threads=threads))
-        result, sent = drive([daemon, *others], daemon.port, workload, payloads, options.seconds)
+        with ThreadPoolExecutor() as pool:
+            end = time.monotonic() + WARM_UP + options.seconds
+            askers = [pool.submit(ask, daemon, path, end) for path in workload.requests]
+            result, sent = drive([daemon, *others], daemon.port, workload, payloads, options.seconds)
+            for asker in askers:
+                asker.result()
         if sent and not drops(daemon.port):
             answers = (f"/v1/query?name=count.{word}*&step=day&by=" for word in WORDS)
             daemon.settle(turns=1)

@@ -23,6 +23,8 @@ class Workload:
     plain: bool = False
     #: tallyd's `ingest.threads`. Several readers get every core, and many senders to share out.
     readers: int = 1
+    #: What tallyd is asked over HTTP meanwhile, again and again.
+    requests: tuple[str, ...] = ()
 
 
 def name(series: int) -> str:
@@ -101,6 +103,7 @@ WORKLOADS = {
     # At this rate no line is sent twice, so each is a new series.
     "churn": Workload(lambda rng: [counter(series, rng) for series in range(900_000)], 25_000, plain=True),
     "bad": Workload(each(10_000, bad), 1_000_000, plain=True),
+    "disturbed": Workload(COUNTERS, 1_000_000, requests=("/metrics", "/v1/query?name=*&from=-90m")),
     "two-readers": Workload(COUNTERS, 1_000_000, readers=2),
     "two-readers-flood": Workload(COUNTERS, 0, readers=2),
     "tcp": Workload(COUNTERS, 1_000_000, transport="tcp"),
