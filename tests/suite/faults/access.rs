@@ -1,5 +1,6 @@
 //! The ways to reach Redis: TLS, ACL users and Unix sockets.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -109,9 +110,13 @@ fn an_acl_user_needs_only_the_rule_in_the_manual() {
 
     let refusal = login("hunter3").refusal();
     assert!(refusal.contains("refuses the login") && !refusal.contains("hunter"), "{refusal}");
-    for command in ["append", "info"] {
-        set_user(&format!("-{command}"));
+    let quoted = regex::Regex::new("'([A-Z]{3,})'").unwrap();
+    let applied = quoted.captures_iter(include_str!("../../../src/store/redis/lua/apply.lua"));
+    let commands: BTreeSet<_> = applied.map(|found| found[1].to_lowercase()).chain(["info".into()]).collect();
+    assert!(commands.contains("append"));
+    for command in commands {
+        set_user(&format!("{ACL_RULE} -{command}"));
         let refusal = login("hunter2").refusal().to_lowercase();
-        assert!(refusal.contains(command) && refusal.contains("acl rule"), "{refusal}");
+        assert!(refusal.contains(&command) && refusal.contains("acl rule"), "{refusal}");
     }
 }

@@ -5,10 +5,11 @@
 -- Reply: a command that this user may not run, or ''; the record's fields and values
 
 local key = KEYS[1]
--- Scripts catch each item's error, so a missing permission would look like a run of spoiled keys.
+-- All that apply.lua runs. It writes its marker first, so a missing permission would lose entries.
 local needed = {
   { 'GET', key }, { 'SET', key, '' }, { 'INCRBY', key, 1 }, { 'INCRBYFLOAT', key, 1 }, { 'APPEND', key, '' },
-  { 'GETRANGE', key, 0, 1 }, { 'EXPIRE', key, 1 }, { 'ZADD', key, 0, '' },
+  { 'GETRANGE', key, 0, 1 }, { 'EXPIRE', key, 1 }, { 'ZADD', key, 0, '' }, { 'MGET', key }, { 'EXISTS', key },
+  { 'SETRANGE', key, 0, '' },
 }
 for _, command in ipairs(needed) do
   if not redis.acl_check_cmd(unpack(command)) then
