@@ -23,10 +23,11 @@ impl Shard {
         is_session: bool,
         now: Micros,
     ) -> Result<Target, Reason> {
-        // These two kinds of line always need parsing. No scanned line holds a newline, so none finds their keys.
+        // Checks and sessions always need parsing, and a line that ended like these tags would be trimmed.
+        // No scanned line holds a newline, so none finds their keys.
         let hidden = if line.check {
             "\n\n"
-        } else if is_session {
+        } else if is_session || line.tags.last().is_some_and(|tags| tags.ends_with(parse::PADDING)) {
             "\n"
         } else {
             ""

@@ -5,6 +5,9 @@ use smallvec::SmallVec;
 use super::{Reason, amount};
 use crate::model::Kind;
 
+/// What is ignored at either end of a line.
+pub const PADDING: [char; 5] = [' ', '\t', '\r', '\0', '\u{feff}'];
+
 /// A type as the wire spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -58,7 +61,7 @@ pub enum Parsed<'a> {
 
 pub fn parse(bytes: &[u8]) -> Result<Parsed<'_>, Reason> {
     let text = str::from_utf8(bytes).map_err(|_| Reason::BadUtf8)?;
-    let text = text.trim_matches([' ', '\t', '\r', '\0', '\u{feff}']);
+    let text = text.trim_matches(PADDING);
     if text.is_empty() {
         Ok(Parsed::Blank)
     } else if text.starts_with("_e{") {

@@ -12,7 +12,7 @@ mod scan;
 mod short;
 
 pub use identity::{Identity, identity};
-pub use line::{Line, Parsed, Sample, Type, parse};
+pub use line::{Line, PADDING, Parsed, Sample, Type, parse};
 pub use mask::mask;
 pub use number::{Amount, amount};
 pub use reason::Reason;

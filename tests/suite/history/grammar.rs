@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use serde_json::json;
 use statsd_parser::Metric;
+use tallyd::model::Step;
 use tallyd::parse::{Parsed, Reason, Type, amount, identity, mask, parse};
 use tallyd::settings::Limits;
 
@@ -95,6 +97,19 @@ fn a_known_spelling_of_any_length_stores_what_a_new_one_does() {
     assert!(known.1.len() > 2000 && known.0.contains(&Err(Reason::BadValue)));
     assert_eq!(known.0, new.0);
     assert_eq!(known.1.symmetric_difference(&new.1).next(), None);
+}
+
+#[test]
+fn a_space_ends_a_tag_only_before_another_field() {
+    let (opened, now) = (Backend::embedded().open(|_| {}), at("2027-01-01T00:10:30Z"));
+    let mut pipeline = Pipeline::new(&opened);
+    let (kept, trimmed) = (":1|c|#k:v |@1", ":10:10|c|#k:v ");
+    for (name, lines) in [("one", [kept, trimmed]), ("other", [trimmed, kept])] {
+        lines.repeat(2).iter().for_each(|line| pipeline.store(&format!("{name}{line}"), now));
+        let series = pipeline.query(name, Step::Day, now..now + 1, now);
+        let totals: Vec<_> = series.iter().map(|one| json!([one["tags"]["k"], one["total"]["value"]])).collect();
+        assert_eq!(totals, [json!(["v", 40]), json!(["v ", 2])]);
+    }
 }
 
 #[test]
