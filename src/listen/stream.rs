@@ -25,6 +25,9 @@ use crate::telemetry::{Limit, described_counter};
 use crate::{clock, warn_sometimes};
 
 const READ_BYTES: usize = 64 << 10;
+/// Each read has the sender push out what it has, so reading again at once would chase it line by line.
+const TCP_PAUSE: Duration = Duration::from_micros(500);
+
 thread_local! {
     /// Taken when no connection has more to read, so that all of them share one waking.
     static NAP: Cell<Option<Nap>> = const { Cell::new(None) };
@@ -134,24 +137,13 @@ impl Streams {
         let idle = self.settings.ingest.idle_connection.duration();
         let mut stopped = std::pin::pin!(self.stopped());
         loop {
-            let read = async {
-                let mut ready = socket.readable().await?;
-                let read = self.read(socket.get_ref(), &mut frames, sender);
-                // A short read has emptied the socket. To read again at once would chase a busy sender line by line.
-                if read
-                    .as_ref()
-                    .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |length| *length < READ_BYTES)
-                {
-                    ready.clear_ready();
-                }
-                read
-            };
+            let read = socket.async_io(Interest::READABLE, |socket| self.read(socket, &mut frames, sender));
             tokio::select! {
                 read = tokio::time::timeout(idle, read) => match read {
                     Ok(Ok(READ_BYTES)) => tokio::task::yield_now().await,
-
+                    Ok(Ok(1..4096)) if framing == Framing::Lines => tokio::time::sleep(TCP_PAUSE).await,
                     Ok(Ok(1..)) => {}
-                    Ok(Err(error)) if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}
+                    Ok(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
                     _ => break,
                 },
                 () = &mut stopped => {

@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::PathBuf;
 use std::process::Command;
 
+use rustix::process::Signal;
 use socket2::{SockAddr, Socket, Type};
 use tallyd::listen::Transport::{self, Tcp, Udp, Unix, Unixgram};
 
@@ -109,6 +110,19 @@ fn a_stream_may_be_split_anywhere() {
     let lines = 4 * 5000 + (line.len() + 1) + (line.len() + 4);
     await_eq(|| Page::of(&daemon, "/metrics").users().lines(), [format!("caf_{{k=v}} {}", 12 * lines)]);
     assert_eq!(daemon.metric("tallyd_lines_rejected_total"), 0.0);
+}
+
+#[test]
+fn a_read_that_stops_at_urgent_data_leaves_nothing_waiting() {
+    let daemon = listening_on_all().start();
+    let client = Client::connect(&daemon.setup, Tcp);
+    client.0.set_tcp_nodelay(true).unwrap();
+    daemon.process.signal(Signal::STOP);
+    client.send("hits:1|c");
+    client.0.send_out_of_band(b"!").unwrap();
+    client.send("hits:10|c");
+    daemon.process.signal(Signal::CONT);
+    await_eq(|| daemon.metric("hits"), 11.0);
 }
 
 #[test]
