@@ -5,7 +5,6 @@
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
-
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -27,7 +26,6 @@ const LONGEST_UDP: usize = 65_535;
 const HEAVY: usize = 16;
 const MOST_HELD_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 128 << 10;
-const MOST_HELD_TIME: Micros = 40_000;
 /// How long after a rejected line every datagram's sender is asked for.
 const WARY: Micros = 600 * SECOND;
 
@@ -62,7 +60,7 @@ impl Reader {
             let before = held.last_at;
             haul = self.drain(&mut buffers, &mut held, haul, || self.stop.wanted.load(Relaxed));
             let nap = nap.as_mut().filter(|nap| haul >= HEAVY || haul > 0 && nap.pays(held.last_at - before));
-            if haul < HEAVY || nap.is_none() || (held.last_at - held.first_at).abs() >= MOST_HELD_TIME {
+            if haul < HEAVY || !nap.as_ref().is_some_and(|nap| nap.may_hold(held.last_at - held.first_at)) {
                 self.fold(&mut held);
             }
             match nap {

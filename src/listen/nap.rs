@@ -49,6 +49,12 @@ impl Nap {
         gap.unsigned_abs() < 2 * self.length as u64
     }
 
+    /// Whether datagrams gathered over this time may wait one more nap. The socket is not read while
+    /// they are folded, so a small buffer allows few.
+    pub fn may_hold(self, time: Micros) -> bool {
+        time.unsigned_abs() < 10 * self.longest as u64
+    }
+
     /// Moves halfway towards the length that would have brought the best haul.
     pub fn fit(&mut self, haul: usize) {
         self.length = (self.length * 2 * BEST_HAUL / (BEST_HAUL + haul)).clamp(Nap::UNIX.length, self.longest);
