@@ -122,7 +122,6 @@ impl Shard {
         if self.by_unit.remove(&(cell.series, cell.unit())).is_none() {
             self.by_series[cell.series as usize] = None;
         }
-
         self.shared.catalog.lock().release(cell.series);
     }
 

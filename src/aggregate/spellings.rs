@@ -75,10 +75,7 @@ impl Spellings {
 
     #[inline]
     fn hash_long(&self, (head, tail): (&[u8], &[u8])) -> u32 {
-        let mut hasher = self.seed.build_hasher();
-        hasher.write(head);
-        hasher.write(tail);
-        (hasher.finish() >> 32) as u32
+        Index::hash(&self.seed, head, tail)
     }
 
     fn hash_entry(&self, entry: &Entry) -> u32 {

@@ -19,7 +19,7 @@ const LONGEST: usize = 4000;
 const BEST_HAUL: usize = 128;
 
 /// In microseconds.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Nap {
     length: usize,
     longest: usize,

@@ -128,7 +128,7 @@ impl Drop for Tap {
 
 impl Drop for Witness<'_> {
     fn drop(&mut self) {
-        for (reason, sender, count) in self.repeats.drain(..) {
+        for (reason, sender, count) in self.repeats.drain(..).filter(|repeat| repeat.2 > 0) {
             let mut rejections = self.watch.rejections.lock();
             if let Some(kept) = rejections.entry(reason).or_default().iter_mut().find(|kept| kept.0 == sender) {
                 kept.1.count += count;

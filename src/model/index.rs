@@ -2,6 +2,8 @@
 //! starts at a cache line. Unlike a library's map it can say which line that is, which lets many
 //! lookups wait for memory together, and it grows by half, which wastes less.
 
+use std::hash::{BuildHasher, Hasher};
+
 const WIDTH: usize = 8;
 /// Up to this many places, room is cheap and short probes matter more.
 const SMALL: usize = 1 << 16;
@@ -22,6 +24,15 @@ pub struct Index {
 }
 
 impl Index {
+    /// The hash of a key in two parts, which must always be split at the same place.
+    #[inline]
+    pub fn hash(seed: &foldhash::fast::RandomState, head: &[u8], tail: &[u8]) -> u32 {
+        let mut hasher = seed.build_hasher();
+        hasher.write(head);
+        hasher.write(tail);
+        (hasher.finish() >> 32) as u32
+    }
+
     fn size(&self) -> usize {
         self.rows.len() * WIDTH
     }

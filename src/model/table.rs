@@ -3,7 +3,6 @@
 //! Keys share one buffer, so an entry costs no allocation, and each entry has a small id that stays
 //! valid until it is removed. A key may be given in two parts, to be looked up where it lies.
 
-use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut, Range};
 
 use super::{Slab, index};
@@ -45,7 +44,7 @@ impl<T> Table<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.slots.is_empty()
     }
 
     /// Every id is below this.
@@ -61,10 +60,7 @@ impl<T> Table<T> {
     /// A table's keys must always be split at the same place.
     #[inline]
     fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
-        let mut hasher = self.seed.build_hasher();
-        hasher.write(head);
-        hasher.write(tail);
-        (hasher.finish() >> 32) as u32
+        index::Index::hash(&self.seed, head, tail)
     }
 
     #[inline]
