@@ -63,6 +63,8 @@ pub struct Gauges {
     pub stamp: Vec<Micros>,
     /// Set for an hour or a day once compaction has summarised its minutes, and unset by a later sample.
     pub level: Vec<Option<Level>>,
+    /// [`Gauge::lasts`], at any detail. Zeros at the end may be left out.
+    pub lasts: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -103,7 +105,22 @@ impl Gauges {
         Stat { count: self.count[position], sum, min, max, last, stamp: self.stamp[position] }
     }
 
-    fn push(&mut self, stat: Stat, level: Option<Level>, detail: Detail) {
+    #[inline]
+    pub fn lasts(&self, position: usize) -> u32 {
+        self.lasts.get(position).copied().unwrap_or(0)
+    }
+
+    /// The last of these positions that has a stored sum. Earlier minutes say nothing of how steadily a gauge reports.
+    #[inline]
+    pub fn last_sum(&self, positions: Range<usize>) -> Option<usize> {
+        (positions.start..positions.end.min(self.lasts.len())).rfind(|position| self.lasts[*position] > 0)
+    }
+
+    fn push(&mut self, gauge: &Gauge, stat: Stat, detail: Detail) {
+        if gauge.lasts > 0 {
+            self.lasts.resize(self.last.len(), 0);
+            self.lasts.push(gauge.lasts);
+        }
         self.last.push(stat.last);
         if detail.has_extremes() {
             self.min.push(stat.min);
@@ -112,7 +129,7 @@ impl Gauges {
         if detail >= Detail::Times {
             self.count.push(stat.count);
             self.stamp.push(stat.stamp);
-            self.level.push(level);
+            self.level.push(Some(gauge.level).filter(|level| level.minutes > 0));
         }
         if detail >= Detail::Summary {
             self.sum.push(stat.sum);
@@ -176,7 +193,7 @@ impl Column {
             ColumnValues::Counter(counters) => Value::Counter(counters.get(position)),
             ColumnValues::Gauge(gauges) => {
                 let level = gauges.level[position].unwrap_or_default();
-                Value::Gauge(Box::new(Gauge { level, ..gauges.get(position).into() }))
+                Value::Gauge(Box::new(Gauge { level, lasts: gauges.lasts(position), ..gauges.get(position).into() }))
             }
             ColumnValues::Set(sets) => Value::Set(Box::new(sets[position].clone())),
             ColumnValues::Timer(timers) => Value::Timer(Box::new(timers.get(position))),
@@ -202,7 +219,6 @@ impl Column {
         let mut all = all.into_iter().peekable();
         while let Some((bucket, mut value)) = all.next() {
             while let Some((_, later)) = all.next_if(|next| next.0 == bucket) {
-                yield_within_its_second(&mut value, &later);
                 value.merge_at(&later, now);
             }
             self.push(bucket, value);
@@ -213,7 +229,7 @@ impl Column {
         match (&mut self.values, value) {
             (ColumnValues::Counter(counters), Value::Counter(number)) => counters.push(number),
             (ColumnValues::Gauge(gauges), Value::Gauge(gauge)) => match gauge.absolute {
-                Some(stat) => gauges.push(stat, Some(gauge.level).filter(|level| level.minutes > 0), self.detail),
+                Some(stat) => gauges.push(&gauge, stat, self.detail),
                 None => return,
             },
             (ColumnValues::Set(sets), Value::Set(set)) => sets.push(*set),
@@ -231,11 +247,12 @@ impl Column {
                 whole.truncate(len);
                 rest.truncate(len);
             }
-            ColumnValues::Gauge(Gauges { last, count, sum, min, max, stamp, level }) => {
+            ColumnValues::Gauge(Gauges { last, count, sum, min, max, stamp, level, lasts }) => {
                 [last, sum, min, max].into_iter().for_each(|field| field.truncate(len));
                 count.truncate(len);
                 stamp.truncate(len);
                 level.truncate(len);
+                lasts.truncate(len);
             }
             ColumnValues::Set(sets) => sets.truncate(len),
             ColumnValues::Timer(Timers { unit, count, sum, min, max, ends, bins, weights }) => {
@@ -246,17 +263,5 @@ impl Column {
                 weights.truncate(bins.len());
             }
         }
-    }
-}
-
-/// A block rounds a reading's stamp up to a whole second. That must not outrank a reading of the same
-/// second that arrives later.
-fn yield_within_its_second(stored: &mut Value, later: &Value) {
-    if let (Value::Gauge(stored), Value::Gauge(later)) = (stored, later)
-        && let Some(stat) = &mut stored.absolute
-        && stat.stamp % super::SECOND == 0
-        && (1..super::SECOND).contains(&stat.stamp.saturating_sub(later.stamp()))
-    {
-        stat.stamp = later.stamp();
     }
 }

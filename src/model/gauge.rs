@@ -71,6 +71,9 @@ pub struct Gauge {
     /// Of a whole hour or day that is on its way to another series or store. It has no minutes otherwise.
     #[serde(skip)]
     pub level: Level,
+    /// If its last reading is a stored sum of gauges: for how many minutes that holds, counting its own. Otherwise 0.
+    #[serde(skip)]
+    pub lasts: u32,
 }
 
 impl Gauge {
@@ -86,6 +89,9 @@ impl Gauge {
     /// Appends samples that came later.
     pub fn merge(&mut self, later: &Gauge) {
         self.level = Level::default();
+        if self.lasts != later.lasts && (later.relative.is_some() || later.stamp() >= self.stamp()) {
+            self.lasts = later.lasts;
+        }
         if let Some(offsets) = later.relative {
             let run = if self.absolute.is_some() { &mut self.absolute } else { &mut self.relative };
             let readings = run.map_or(offsets, |base| offsets.based_on(base.last, base.stamp));
@@ -94,6 +100,12 @@ impl Gauge {
         if let Some(readings) = later.absolute {
             extend(&mut self.absolute, readings);
         }
+    }
+
+    /// Whether it has nothing but readings, as all gauges have that come from the wire.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.level.minutes == 0 && self.lasts == 0
     }
 
     /// When its last sample was read.
@@ -143,6 +155,16 @@ mod tests {
         let stat = gauge.resolve(&mut current).absolute.unwrap();
         assert_eq!(stat, Stat { count: 4, sum: 211.0, min: 1.0, max: 105.0, last: 2.0, stamp: 4 });
         assert_eq!(current, Current { value: 2.0, stamp: 4 });
+    }
+
+    #[test]
+    fn the_end_of_a_sum_stays_until_a_later_reading() {
+        let mut sum = Gauge { lasts: 1, ..Stat::of(7.0, 10).into() };
+        let lasts = [9, 11].map(|stamp| {
+            sum.merge(&Stat::of(1.0, stamp).into());
+            sum.lasts
+        });
+        assert_eq!(lasts, [1, 0]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use super::{Bucket, Gauges, Minute};
 /// What an hour or a day keeps of its minutes, so that its level can be averaged over time once they
 /// have expired. It covers the time from the bucket's first reading to its last. The field order is part of the stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[repr(C, packed(4))]
 pub struct Level {
     /// The minutes of the bucket before the one with its first reading.
     pub lead: u32,
@@ -44,12 +45,16 @@ impl Level {
         let [start, end] = [0, bucket.step.minutes()]
             .map(|offset| minutes.partition_point(|minute| *minute < bucket.first_minute() + offset));
         let lead = minutes[start..end].first()? - bucket.first_minute();
-        let mut level = Level { lead, steady_gap: steady_gap(&minutes[..end]).unwrap_or(0), ..Level::default() };
+        let gap_before = |end: usize| steady_gap(&minutes[gauges.last_sum(0..end).unwrap_or(0)..end]);
+        let mut level = Level { lead, steady_gap: gap_before(end).unwrap_or(0), ..Level::default() };
         // After each reading come `silence` minutes without one, and its value holds for `held` of them.
         for position in start..end {
             let silence = if position + 1 < end { minutes[position + 1] - minutes[position] - 1 } else { 0 };
-            let gap = if silence > 0 { steady_gap(&minutes[..=position]) } else { None };
-            let held = gap.map_or(silence, |gap| silence.min(Level::GAPS_TO_END * gap));
+            let held = match gauges.lasts(position) {
+                _ if silence == 0 => 0,
+                0 => gap_before(position + 1).map_or(silence, |gap| silence.min(Level::GAPS_TO_END * gap)),
+                lasts => silence.min(lasts - 1),
+            };
             level.minutes += 1 + held;
             level.sum += gauges.sum[position] / gauges.count[position] as f64 + gauges.last[position] * f64::from(held);
         }

@@ -102,7 +102,7 @@ impl Value {
         match self {
             Value::Counter(number) if number.fraction == 0.0 => codec::put(out, &{ number.whole }),
             Value::Counter(number) => codec::put(out, &(number.whole, number.fraction)),
-            Value::Gauge(gauge) if gauge.level.minutes > 0 => codec::put(out, &(&gauge, gauge.level)),
+            Value::Gauge(gauge) if !gauge.is_plain() => codec::put(out, &(&gauge, gauge.level, gauge.lasts)),
             Value::Gauge(gauge) => codec::put(out, gauge),
             Value::Set(set) => set.encode(out),
             Value::Timer(timer) => timer.encode(out),
@@ -114,8 +114,8 @@ impl Value {
         let is_single = |sample: f64, fields: [f64; 3]| fields.iter().all(|field| field.to_bits() == sample.to_bits());
         match self {
             Value::Gauge(gauge)
-                if let Gauge { relative: None, absolute: Some(stat @ Stat { count: 1, .. }), level } = **gauge
-                    && level.minutes == 0
+                if let Gauge { relative: None, absolute: Some(stat @ Stat { count: 1, .. }), .. } = **gauge
+                    && gauge.is_plain()
                     && is_single(stat.last, [stat.sum, stat.min, stat.max]) =>
             {
                 codec::put(out, &(b'G', stat.last, stat.stamp));
@@ -157,8 +157,8 @@ impl Value {
             }
             Kind::Gauge => {
                 let gauge = codec::take(&mut bytes)?;
-                let level = if bytes.is_empty() { Level::default() } else { codec::take(&mut bytes)? };
-                Value::Gauge(Box::new(Gauge { level, ..gauge }))
+                let (level, lasts) = if bytes.is_empty() { (Level::default(), 0) } else { codec::take(&mut bytes)? };
+                Value::Gauge(Box::new(Gauge { level, lasts, ..gauge }))
             }
             Kind::Set => Value::Set(Box::new(Set::decode(bytes)?)),
             Kind::Timer => Value::Timer(Box::new(Timer::decode(bytes)?)),

@@ -70,7 +70,8 @@ impl Compaction {
     }
 }
 
-/// Sets the level of each hour or day whose readings are all in `minutes`, which are of one day.
+/// Sets the level of each hour or day whose readings are all in `minutes`, which are of one day. A stored sum
+/// comes with its own.
 fn summarise(coarse: &mut Column, step: Step, minutes: &Column) {
     let (ColumnValues::Gauge(gauges), ColumnValues::Gauge(fine)) = (&mut coarse.values, &minutes.values) else {
         return;
@@ -81,6 +82,7 @@ fn summarise(coarse: &mut Column, step: Step, minutes: &Column) {
         start += run.len();
         if let Ok(position) = coarse.buckets.binary_search(&bucket.index)
             && gauges.count[position] == readings
+            && (gauges.lasts(position) == 0 || gauges.level[position].is_none())
         {
             gauges.level[position] = Level::of(bucket, &minutes.buckets, fine);
         }

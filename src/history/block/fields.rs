@@ -10,6 +10,8 @@ use crate::model::{
 
 /// A set's encoding is at most 1,024 hashes, or 2^14 registers and their exceptions.
 const MAX_SET_BYTES: usize = 96 << 10;
+/// Comes before a gauge's scale, which is never this, if a column of [`Gauges::lasts`] does.
+const HAS_SUMS: u8 = 0xff;
 
 fn put_integers(out: &mut Vec<u8>, values: impl Iterator<Item = i64>) {
     integers::put(out, &values.collect::<Vec<_>>());
@@ -91,9 +93,13 @@ fn estimate_level_sum(gauges: &Gauges, position: usize, minutes: i64) -> f64 {
         .unwrap_or(0.0)
 }
 
-/// A stamp is rounded up to a whole second, which keeps its order among dated samples. The last
-/// bucket may still be open, and get a later reading within that second, so its stamp is kept exactly.
+/// Stamps are rounded down to the second, so a reading that arrives later in that second wins. The last
+/// bucket's is kept exactly, as it decides the present value when two gauges merge.
 pub(super) fn put_gauges(out: &mut Vec<u8>, step: Step, buckets: &[u32], gauges: &Gauges) {
+    if gauges.lasts.iter().any(|lasts| *lasts > 0) {
+        out.push(HAS_SUMS);
+        put_integers(out, (0..buckets.len()).map(|position| gauges.lasts(position).into()));
+    }
     let scale = Scale::choose(out, &gauges.last);
     let last = scale.put(out, &gauges.last, none);
     let min = scale.downwards().put(out, &gauges.min, |position| last[position]);
@@ -102,8 +108,8 @@ pub(super) fn put_gauges(out: &mut Vec<u8>, step: Step, buckets: &[u32], gauges:
     scale.put(out, &gauges.sum, |at| predict_sum(gauges.count[at], [last[at], min[at], max[at]]));
     let offsets =
         gauges.stamp.iter().zip(buckets).map(|(stamp, index)| stamp.saturating_sub(step.bucket(*index).start()));
-    put_integers(out, offsets.map(|offset| offset.saturating_add(SECOND - 1).div_euclid(SECOND)));
-    codec::put(out, &(gauges.stamp.last().map_or(0, |stamp| stamp.wrapping_neg().rem_euclid(SECOND)) as u32));
+    put_integers(out, offsets.map(|offset| offset.div_euclid(SECOND)));
+    codec::put(out, &(gauges.stamp.last().map_or(0, |stamp| stamp.rem_euclid(SECOND)) as u32));
     if gauges.level.iter().any(Option::is_some) {
         // A level has at least one minute, so 0 stands for none.
         let levels: Vec<Level> = gauges.level.iter().map(|level| level.unwrap_or_default()).collect();
@@ -122,6 +128,11 @@ pub(super) fn read_gauges(
     detail: Detail,
     out: &mut Gauges,
 ) -> Result<(), Damaged> {
+    if let [HAS_SUMS, rest @ ..] = fields.bytes {
+        fields.bytes = rest;
+        out.lasts.resize(out.last.len(), 0);
+        out.lasts.extend(fields.integers()?.into_iter().map(|lasts| lasts as u32));
+    }
     let (scale, before) = (fields.scale()?, out.last.len());
     let last = fields.floats(scale, none, &mut out.last)?;
     if detail == Detail::Last {
@@ -149,7 +160,7 @@ pub(super) fn read_gauges(
     );
     let rounding: u32 = codec::take(&mut fields.bytes)?;
     if let Some(last) = out.stamp[before..].last_mut().filter(|_| fields.part.1.end == fields.part.0) {
-        *last = last.saturating_sub(rounding.into());
+        *last = last.saturating_add(rounding.into());
     }
     if !fields.bytes.is_empty() {
         let (minutes, leads, gaps) = (fields.integers()?, fields.integers()?, fields.integers()?);

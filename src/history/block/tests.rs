@@ -30,6 +30,9 @@ fn value(kind: Kind, random: &mut Rng, habit: u8, start: Micros) -> Value {
             }
         }
     }
+    if let Value::Gauge(gauge) = &mut value {
+        gauge.lasts = random.u32(..=u32::from(habit));
+    }
     value
 }
 
@@ -98,6 +101,18 @@ fn a_reading_outranks_a_compacted_one_of_the_same_second() {
     id.decode(&id.encode(&written), id.buckets(), &mut read).unwrap();
     read.merge([reading(2.0, 600_000), reading(3.0, 100_000)].concat(), now);
     assert!(matches!(read.value(0), Value::Gauge(gauge) if gauge.absolute.unwrap().last == 2.0));
+}
+
+#[test]
+fn a_reading_in_the_last_second_of_a_minute_stays_in_that_minute() {
+    let id = BlockId { kind: Kind::Gauge, step: Step::Hour, window: WINDOW / 10 };
+    let stamp = |index| id.step.bucket(index).start() + 60 * SECOND - 1;
+    let hours = id.buckets().take(2).map(|index| (index, Value::Gauge(Box::new(Stat::of(1.0, stamp(index)).into()))));
+    let mut column = Column::new(Kind::Gauge, Detail::Full);
+    column.merge(hours.collect(), Micros::MAX / 2);
+    for HeadEntry { minute, value, .. } in id.entries(&id.encode(&column)).unwrap() {
+        assert!(matches!(value, Value::Gauge(gauge) if crate::model::minute_of(gauge.stamp()) == minute));
+    }
 }
 
 #[test]

@@ -196,8 +196,8 @@ impl PartBuilder {
         partition.stem(entry.series, &mut self.key);
         match decoded {
             Some(Value::Gauge(gauge)) => {
-                // The script knows no level. A bucket with one only sets the present value there, and follows as a frame.
-                let own_steps = if gauge.level.minutes > 0 {
+                // The script knows only readings. A bucket with more only sets the present value there, and follows as a frame.
+                let own_steps = if !gauge.is_plain() {
                     Steps::from_bits(0)
                 } else {
                     std::mem::replace(&mut steps, Steps::from_bits(0))

@@ -18,6 +18,7 @@ const SHORT_LOOK_BACK: u32 = 30;
 #[derive(Clone, Copy, Default)]
 pub(super) struct GaugeTile {
     last: f64,
+    /// Both are infinite where a stored sum does not know them.
     min: f64,
     max: f64,
     /// The sum of the means of the minutes. NaN if it cannot be known.
@@ -79,7 +80,8 @@ impl GaugeTile {
         }
         let (sum, minutes) =
             if self.sum.is_nan() { (0.0, 0) } else { (self.sum, self.minutes.min(self.end - self.start)) };
-        GaugeSummary { has_level, last, extremes: (!is_sum).then_some((self.min, self.max)), sum, minutes }
+        let extremes = (!is_sum && self.min > f64::NEG_INFINITY).then_some((self.min, self.max));
+        GaugeSummary { has_level, last, extremes, sum, minutes }
     }
 }
 
@@ -147,8 +149,8 @@ impl Filler<'_> {
                         GaugeTile { min, max, sum, ..GaugeTile::steady(gauges.last[at], minutes[at]..minutes[at] + 1) };
                 }
             }
+            self.hold.note_positions(minutes, gauges, position..position + len);
             position += len;
-            self.hold.note_minutes(&later[..len], gauges.last[position - 1]);
             self.rest.start = first + len as u32;
         }
     }

@@ -29,6 +29,7 @@ pub(super) struct Readings {
     pub is_guess: bool,
     /// Whether no reading lies between the first minute and the last.
     has_only_ends: bool,
+    lasts: u32,
 }
 
 impl Readings {
@@ -53,6 +54,7 @@ impl Readings {
             level,
             is_guess,
             has_only_ends: !is_guess && (count <= 2 || first == last),
+            lasts: gauges.lasts(position),
         }
     }
 }
@@ -62,8 +64,25 @@ impl Hold {
         Hold { longest: member.hold, ..Hold::default() }
     }
 
+    /// Notes the readings at these positions of a column of minutes.
+    #[inline]
+    pub fn note_positions(&mut self, minutes: &[Minute], gauges: &Gauges, positions: Range<usize>) {
+        if let Some(sum) = gauges.last_sum(positions.clone()) {
+            self.note_sum(minutes[sum], gauges.last[sum], gauges.lasts(sum));
+        }
+        if let Some(last) = positions.clone().next_back() {
+            self.note_minutes(&minutes[positions], gauges.last[last]);
+        }
+    }
+
+    /// A stored sum says itself when it ends.
+    fn note_sum(&mut self, minute: Minute, level: f64, lasts: u32) {
+        self.readings = SmallVec::from_slice(&[minute]);
+        (self.level, self.end) = (level, (minute + 1).saturating_add(self.longest.min(lasts - 1)));
+    }
+
     /// Notes readings in these minutes, of which the last gave `level`. Those that are not new are ignored.
-    pub fn note_minutes(&mut self, minutes: &[Minute], level: f64) {
+    fn note_minutes(&mut self, minutes: &[Minute], level: f64) {
         let latest = &minutes[minutes.len().saturating_sub(Level::READINGS)..];
         let new = &latest[latest.partition_point(|minute| self.readings.last() >= Some(minute))..];
         let Some(last) = new.last() else { return };
@@ -75,7 +94,9 @@ impl Hold {
     #[inline(always)]
     pub fn note_bucket(&mut self, readings: &Readings, level: f64) {
         let (first, last, gap) = (readings.minutes.start, readings.minutes.end - 1, readings.level.steady_gap);
-        if gap == 0 && readings.has_only_ends {
+        if readings.lasts > 0 {
+            return self.note_sum(last, level, readings.lasts);
+        } else if gap == 0 && readings.has_only_ends {
             return self.note_minutes(&[first, last][usize::from(first == last)..], level);
         }
         self.readings.clear();
@@ -99,8 +120,8 @@ impl Hold {
     pub fn note_column(&mut self, step: Step, column: &Column, before: Minute) {
         let ColumnValues::Gauge(gauges) = &column.values else { return };
         if step == Step::Minute {
-            let earlier = &column.buckets[..column.buckets.partition_point(|minute| *minute < before)];
-            return self.note_minutes(earlier, earlier.len().checked_sub(1).map_or(0.0, |last| gauges.last[last]));
+            let earlier = 0..column.buckets.partition_point(|minute| *minute < before);
+            return self.note_positions(&column.buckets, gauges, earlier);
         }
         for (position, bucket) in column.buckets.iter().enumerate() {
             let readings = Readings::of(step.bucket(*bucket), gauges, position);
