@@ -34,6 +34,10 @@ impl Aggregator {
         self.has_forgotten.store(true, SeqCst);
     }
 
+    pub fn has_series(&self, matches: &dyn Fn(Series<&str>) -> bool) -> bool {
+        self.find(matches) != Default::default()
+    }
+
     /// The ids of the live series that match, and of the retired ones.
     fn find(&self, matches: &dyn Fn(Series<&str>) -> bool) -> (Vec<u32>, Vec<u32>) {
         let (mut live, mut retired) = (Vec::new(), Vec::new());

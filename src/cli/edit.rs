@@ -1,5 +1,6 @@
 //! `tallyd delete` and `tallyd rename`. Each makes a dry run, shows it, and asks.
 
+use std::error::Error;
 use std::process::ExitCode;
 
 use indicatif::HumanCount;
@@ -9,9 +10,10 @@ use super::CommandResult;
 use super::client::with_query;
 use super::history::Filter;
 use super::long_task::{Consent, with_progress};
-use super::output::{TextTable, print_json_text, print_stdout, tag_list};
+use super::output::{TextTable, print_json_text, print_stdout, print_warning, tag_list};
 use super::remote::DaemonFlags;
 use crate::http::edits::{Deleted, Rename, Renamed};
+use crate::model::Kind;
 use crate::query::answer::SeriesId;
 
 /// Delete series, or a range of their time, from the store and from every daemon
@@ -49,7 +51,7 @@ pub struct RenameArgs {
     /// Tag keys to take away, which may hold *; series that differ only in these become one
     #[arg(long, alias = "drop-tag", value_name = "KEYS", value_delimiter = ',')]
     drop_tags: Vec<String>,
-    /// Let gauges become one, which has the readings of them all and not the sum of their levels
+    /// Give gauges that become one the readings of them all, and not the sum of their levels
     #[arg(long)]
     merge_gauges: bool,
     #[command(flatten)]
@@ -61,15 +63,26 @@ pub struct RenameArgs {
     remote: DaemonFlags,
 }
 
-fn listing(count: u64, examples: Option<Vec<SeriesId>>) -> String {
+/// Shows what a dry run has found and what will be done to it, and asks. With no match there is nothing to ask, but
+/// `--yes` still goes on, for the samples that may wait in a spool.
+fn confirm(
+    (count, examples): (u64, Option<Vec<SeriesId>>),
+    plan: &str,
+    question: &str,
+    consent: &Consent,
+) -> Result<bool, Box<dyn Error>> {
+    if count == 0 {
+        return print_stdout("No stored series matches.").map(|()| consent.yes && !consent.dry_run);
+    }
     let examples = examples.unwrap_or_default();
     let more = match count - examples.len() as u64 {
-        _ if count == 0 => return "No stored series matches.".into(),
         0 => String::new(),
         more => format!("\nand {} more", HumanCount(more)),
     };
     let row = |series: &SeriesId| [series.name.to_string(), series.r#type.name().into(), tag_list(&series.tags)];
-    format!("{}{more}", TextTable::with_rows(["name", "type", "tags"], examples.iter().map(row)))
+    let table = TextTable::with_rows(["name", "type", "tags"], examples.iter().map(row));
+    print_stdout(format_args!("{table}{more}\n\n{plan}"))?;
+    consent.ask(question)
 }
 
 pub fn delete(args: DeleteArgs) -> CommandResult {
@@ -87,16 +100,11 @@ pub fn delete(args: DeleteArgs) -> CommandResult {
     let edge = |word, time: &Option<String>| time.as_ref().map(|time| format!(" {word} {time}")).unwrap_or_default();
     let range = format!("{}{}", edge("from", from), edge("up to", to));
     let what = if range.is_empty() { "all history".into() } else { format!("the samples{range}") };
-    print_stdout(format_args!(
-        "{}\n\nThis deletes {what} of {} series.",
-        listing(deleted, examples),
-        HumanCount(deleted)
-    ))?;
-    if consent.ask("It cannot be undone. Delete?")? {
-        print_stdout(format_args!(
-            "Deleted {what} of {} series.",
-            HumanCount(request(false)?.parse::<Deleted>()?.deleted)
-        ))?;
+    let plan = format!("This deletes {what} of {} series.", HumanCount(deleted));
+    if confirm((deleted, examples), &plan, "It cannot be undone. Delete?", consent)?
+        && let deleted @ 1.. = request(false)?.parse::<Deleted>()?.deleted
+    {
+        print_stdout(format_args!("Deleted {what} of {} series.", HumanCount(deleted)))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -118,16 +126,18 @@ pub fn rename(args: RenameArgs) -> CommandResult {
     if json && (consent.yes || consent.dry_run) {
         return print_json_text(&request(consent.dry_run)?.text).map(|()| ExitCode::SUCCESS);
     }
-    let Renamed { renamed, examples } = request(true)?.parse()?;
+    let Renamed { renamed, examples, warnings } = request(true)?.parse()?;
+    warnings.iter().for_each(|warning| print_warning(warning));
     let without =
         if drop_tags.is_empty() { String::new() } else { format!(" without the tags {}", drop_tags.join(", ")) };
-    print_stdout(format_args!(
-        "{}\n\nThis moves {} series to {to}{without}, and merges them with what is there.",
-        listing(renamed, examples),
-        HumanCount(renamed)
-    ))?;
-    if consent.ask("What is merged cannot be taken apart. Rename?")? {
-        let count = HumanCount(request(false)?.parse::<Renamed>()?.renamed);
+    let mut plan =
+        format!("This moves {} series to {to}{without}, and merges them with what is there.", HumanCount(renamed));
+    if !(drop_tags.is_empty() || merge_gauges) && examples.iter().flatten().any(|series| series.r#type == Kind::Gauge) {
+        plan += "\nGauges are added up. If they all measure one thing, as with a request id, use --merge-gauges.";
+    }
+    if confirm((renamed, examples), &plan, "What is merged cannot be taken apart. Rename?", &consent)?
+        && let count @ HumanCount(1..) = HumanCount(request(false)?.parse::<Renamed>()?.renamed)
+    {
         print_stdout(format_args!(
             "Moved {count} series. New samples follow only if their senders or a [[tags]] rule say so."
         ))?;

@@ -21,6 +21,7 @@ use crate::listen::{self, LineMonitor, Listeners, Outputs, StatsdSocket};
 use crate::mapping::Mapping;
 use crate::migrate::Transfers;
 use crate::model::Retention;
+use crate::query::Engine;
 use crate::relay::{self, Relay};
 use crate::sessions::Sessions;
 use crate::settings::{Settings, Size, StoreUrl};
@@ -98,7 +99,14 @@ pub(super) fn start(
     };
     let flusher = Flusher::start(&settings, aggregator.clone(), spool, destination, runtime.clone())?;
 
+    let (mapped, progress) = (aggregator.clone(), flusher.progress());
+    let engine = Engine::new(history.reader.clone(), &settings)
+        .with_mapping(move || mapped.mapping())
+        .with_coarse_names(metadata.clone())
+        .with_replay(move || progress.is_replaying());
+    let engine = Arc::new(engine);
     let upkeep = Upkeep {
+        engine: engine.clone(),
         leases: atomic,
         history: history.upkeep,
         reader: history.reader.clone(),
@@ -116,6 +124,7 @@ pub(super) fn start(
         settings,
         aggregator,
         history: history.reader,
+        engine,
         edits: history.edits,
         transfers,
         retention,

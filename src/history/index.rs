@@ -81,6 +81,10 @@ pub trait SeriesIndex: Send + Sync {
     /// How many series have a sample in this hour or later.
     fn count(&self, since_hour: u32) -> Result<u64, Error>;
 
+    fn find(&self, series: &Series) -> Result<Option<IndexEntry>, Error> {
+        Ok(self.list_entries(series.text(), None, 1)?.series.pop().filter(|entry| entry.series == *series))
+    }
+
     fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<IndexPage, Error> {
         let IndexPage { series, more } = self.list_entries(prefix, after, limit)?;
         Ok(IndexPage { series: series.into_iter().map(|entry| entry.series).collect(), more })

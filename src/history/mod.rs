@@ -26,7 +26,7 @@ pub use coarse::CoarseNames;
 pub use coverage::StoredCoverage;
 pub use edit::{
     Action, Change, Edit, EditLog, EditMarks, EditPreview, EditScan, EditState, FOLLOW_EDITS_EVERY, HashedSelector,
-    HistoryEditor, StoredEdits,
+    HistoryEditor, StoredEdits, staged_sum,
 };
 pub use index::{IndexEntry, IndexFilter, IndexPage, SeriesIndex, TimeCursor, TimePage};
 pub use retention::{PendingChange, RetentionPolicy, RetentionRecord, StoredRetention};

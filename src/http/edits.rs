@@ -16,10 +16,12 @@ use super::extract::{Body, Params};
 use super::history::{required_selector, split_key};
 use super::{Api, ApiError, App, Routes, Shared};
 use crate::clock;
-use crate::history::{Change, CoarseNames, Edit, EditPreview, EditState, HashedSelector};
+use crate::history::{Change, CoarseNames, Edit, EditLog, EditPreview, EditState, HashedSelector};
 use crate::model::{Kind, Minute, Pattern, Retention, SECOND, Series, Step, minute_of};
 use crate::query::answer::SeriesId;
+use crate::query::plan::rounds_up;
 use crate::query::{TimeParser, parse_zone};
+use crate::settings::StoreUrl;
 use crate::store;
 
 /// Every daemon keeps an edit's patterns for weeks, and tries them in turn.
@@ -52,6 +54,9 @@ pub struct Renamed {
     /// In a dry run, the first few, as they are now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub examples: Option<Vec<SeriesId<'static>>>,
+    /// Sentences for a person: one for each of `drop_tags` that no series has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -64,7 +69,7 @@ pub struct Rename {
     /// Tag keys, in which `*` stands for any text. Series that differ only in these become one.
     #[serde(default)]
     pub drop_tags: Vec<String>,
-    /// Lets gauges become one. It then has the readings of them all, and not the sum of their levels.
+    /// Gives gauges that become one the readings of them all, and not the sum of their levels.
     #[serde(default)]
     pub merge_gauges: bool,
     #[serde(default)]
@@ -94,19 +99,16 @@ async fn delete_series(State(api): Shared, params: Params) -> Result<Json<Delete
     }
     let (is_dry_run, worker_api) = (params.flag("dry_run")?, api.clone());
     let edit = store::blocking(move || deletion(&worker_api.app, &params)).await?;
-    let preview = preview(&api, &edit).await?;
-    let examples = is_dry_run.then(|| examples(&preview));
-    let deleted = if is_dry_run { preview.count } else { run(&api, Edit { total: preview.count, ..edit }).await? };
+    let (preview, is_needed) = preview(&api, &edit).await?;
+    let (examples, edit) = (is_dry_run.then(|| examples(&preview)), Edit { total: preview.count, ..edit });
+    let deleted = if is_dry_run || !is_needed { preview.count } else { run(&api, vec![edit]).await? };
     Ok(Json(Deleted { deleted, examples }))
 }
 
 /// Moves a name's history to another name, and merges it with what is there.
 #[utoipa::path(post, path = "/v1/series/rename", tag = "history", request_body = Rename,
     params(("dry_run" = Option<bool>, Query, description = "Only counts, as in the body")),
-    responses(
-        (status = 200, description = "It is done", body = Renamed),
-        (status = 409, description = "Gauges would become one, and `merge_gauges` is not set", body = ApiError),
-    ))]
+    responses((status = 200, description = "It is done", body = Renamed)))]
 async fn rename_series(
     State(api): Shared,
     params: Params,
@@ -114,16 +116,14 @@ async fn rename_series(
 ) -> Result<Json<Renamed>, ApiError> {
     params.reject_unknown(&["dry_run"])?;
     let (is_dry_run, edit) = (params.flag("dry_run")? || rename.dry_run, renaming(&api.app, &rename)?);
-    let preview = preview(&api, &edit).await?;
-    if let Some(gauge) = preview.joined_gauge.as_ref().filter(|_| !rename.merge_gauges) {
-        let message = format!(
-            "several gauges would become {gauge}, which would have their readings and not the sum of their levels; set merge_gauges (--merge-gauges) if they measure one thing, or else keep the tag and query with by (--by)"
-        );
-        return Err(ApiError::new(StatusCode::CONFLICT, "gauges_would_merge", message));
-    }
-    let examples = is_dry_run.then(|| examples(&preview));
-    let renamed = if is_dry_run { preview.count } else { run(&api, Edit { total: preview.count, ..edit }).await? };
-    Ok(Json(Renamed { renamed, examples }))
+    let (preview, is_needed) = preview(&api, &edit).await?;
+    let (examples, edit) = (is_dry_run.then(|| examples(&preview)), Edit { total: preview.count, ..edit });
+    let edits = if rename.merge_gauges { vec![edit] } else { edit.with_sums(preview.gauges) };
+    let renamed = if is_dry_run || !is_needed { preview.count } else { run(&api, edits).await? };
+    let warning =
+        |keys| format!("no series of {} has the tag {:?}; check its spelling", rename.from, String::from(keys));
+    let warnings = preview.unused_keys.into_iter().flatten().map(warning).collect();
+    Ok(Json(Renamed { renamed, examples, warnings }))
 }
 
 fn check_patterns<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Result<(), ApiError> {
@@ -160,10 +160,8 @@ fn deleted_minutes(app: &App, params: &Params) -> Result<Option<Range<Minute>>, 
     }
     let zone = parse_zone(params.one("tz")?)?;
     let range = TimeParser { zone: &zone, now }.range(from.or(Some("0")), to, None)?;
-    let last = Step::Minute.bucket_at(range.end);
-    let rounds_up = range.end >= last.end() - SECOND || last.index == minute_of(now) && range.end > last.start();
     let start = minute_of(range.start);
-    let end = to.map_or(Minute::MAX, |_| (last.index + u32::from(rounds_up)).max(start + 1));
+    let end = to.map_or(Minute::MAX, |_| (minute_of(range.end) + u32::from(rounds_up(range.end, now))).max(start + 1));
     // A name that was imported by the hour or the day lacks the finer buckets too.
     let (mut retention, selector) = (app.history.retention(), required_selector(params)?);
     let complete_from = CoarseNames::read(&*app.metadata)?.complete_from(|prefix| selector.may_match_prefix(prefix));
@@ -208,7 +206,8 @@ fn renaming(app: &App, Rename { from, to, drop_tags, .. }: &Rename) -> Result<Ed
         return Err(ApiError::invalid("from and to are the same; give another name, or drop_tags"));
     }
     let selector = HashedSelector::new(&[Pattern::new(Pattern::escape(from))], &[], None);
-    let change = Change::Rename { to: to.clone(), drop_tags: drop_tags.iter().map(Pattern::new).collect() };
+    let drop_tags = drop_tags.iter().map(Pattern::new).collect();
+    let change = Change::Rename { to: to.clone(), drop_tags, staging: None };
     Ok(Edit::new(selector, vec![Series::prefix_of(from)], change, app.clock.store_time()))
 }
 
@@ -221,20 +220,30 @@ fn examples(preview: &EditPreview) -> Vec<SeriesId<'static>> {
     preview.examples.iter().map(owned).collect()
 }
 
-async fn preview(api: &Arc<Api>, edit: &Edit) -> Result<EditPreview, ApiError> {
+/// Also says whether the edit may have anything to do. Series that the store lacks may be on `/metrics`, or wait in
+/// this daemon's spool or in another's, or an earlier rename may be about to make them.
+async fn preview(api: &Arc<Api>, edit: &Edit) -> Result<(EditPreview, bool), ApiError> {
     let (worker_api, edit) = (api.clone(), edit.clone());
     let count = move || {
-        worker_api.app.progress.settle(&worker_api.app.aggregator);
-        EditPreview::of(&edit, &*worker_api.app.history)
+        let app = &worker_api.app;
+        let has_all = app.progress.settle(&app.aggregator) && matches!(app.settings.store, StoreUrl::Embedded(_));
+        let is_still = app.edits.reload()?.unfinished().next().is_none();
+        let preview = EditPreview::of(&edit, &*app.history)?;
+        let is_needed = preview.count > 0
+            || !(has_all && is_still)
+            || app.aggregator.has_series(&|series| edit.action(series).is_some());
+        Ok::<_, store::Error>((preview, is_needed))
     };
     Ok(api.edit_workers.run(count).await??)
 }
 
-/// Gives the number of series, once the edit is done.
-async fn run(api: &Arc<Api>, edit: Edit) -> Result<u64, ApiError> {
-    let (edits, edit) = (api.app.edits.clone(), Edit { time: api.app.clock.store_time(), ..edit });
-    let add = move || edits.update(|log| (log.unfinished().count() < MAX_WAITING_EDITS).then(|| log.add(edit.clone())));
-    let number = store::blocking(add).await?.ok_or_else(|| {
+/// Takes one edit, or the three of [`Edit::with_sums`]. Gives the number of series, once they are done.
+async fn run(api: &Arc<Api>, edits: Vec<Edit>) -> Result<u64, ApiError> {
+    let (stored, time) = (api.app.edits.clone(), api.app.clock.store_time());
+    let add_all =
+        move |log: &mut EditLog| Vec::from_iter(edits.iter().map(|edit| log.add(Edit { time, ..edit.clone() })));
+    let add = move || stored.update(|log| (log.unfinished().count() < MAX_WAITING_EDITS).then(|| add_all(log)));
+    let numbers = store::blocking(add).await?.ok_or_else(|| {
         ApiError::overloaded(format!(
             "{MAX_WAITING_EDITS} deletions and renames are waiting already; see `tallyd status`"
         ))
@@ -244,7 +253,8 @@ async fn run(api: &Arc<Api>, edit: Edit) -> Result<u64, ApiError> {
         api.app.progress.follow_edits();
         tokio::time::sleep(POLL_EVERY).await;
         let log = api.app.edits.followed();
-        if let Some(done) = log.get(number).filter(|edit| edit.state == EditState::Done) {
+        let done = |number: &u64| log.get(*number).filter(|edit| edit.state == EditState::Done);
+        if let Some([done] | [_, done, _]) = numbers.iter().map(done).collect::<Option<Vec<_>>>().as_deref() {
             return Ok(done.total.max(done.edited));
         } else if log != last_change.0 {
             last_change = (log, Instant::now());

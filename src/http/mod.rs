@@ -57,6 +57,7 @@ pub struct App {
     pub settings: Arc<Settings>,
     pub aggregator: Arc<Aggregator>,
     pub history: Arc<dyn HistoryReader>,
+    pub engine: Arc<Engine>,
     pub edits: Arc<crate::history::StoredEdits>,
     pub transfers: crate::migrate::Transfers,
     pub retention: Arc<crate::history::RetentionPolicy>,
@@ -100,12 +101,7 @@ type Routes = OpenApiRouter<Arc<Api>>;
 /// Serves until `stopped`, and then until the requests in progress have ended.
 pub fn serve(app: App, listener: TcpListener, stopped: impl Future<Output = ()>) -> impl Future<Output = ()> {
     let limits = &app.settings.limits;
-    let (aggregator, progress) = (app.aggregator.clone(), app.progress.clone());
-    let engine = Engine::new(app.history.clone(), &app.settings)
-        .with_mapping(move || aggregator.mapping())
-        .with_coarse_names(app.metadata.clone())
-        .with_replay(move || progress.is_replaying());
-    let (engine, progress, edits) = (Arc::new(engine), app.progress.clone(), app.edits.clone());
+    let (engine, progress, edits) = (app.engine.clone(), app.progress.clone(), app.edits.clone());
     let promql = Promql::new(engine.clone(), &app.settings, move || progress.last_flush());
     let api = Arc::new(Api {
         promql: Arc::new(promql.with_edits(move || *edits.followed().expected_marks().start())),

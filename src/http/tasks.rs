@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::extract::Params;
 use super::{ApiError, Routes, Shared};
-use crate::history::{Change, Edit};
+use crate::history::Edit;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(tasks))
@@ -33,11 +33,8 @@ pub struct Task {
 #[utoipa::path(get, path = "/v1/tasks", tag = "history", responses((status = 200, description = "Each with its progress", body = Tasks)))]
 async fn tasks(State(api): Shared, params: Params) -> Result<Json<Tasks>, ApiError> {
     params.reject_unknown(&[])?;
-    let of_edit = |edit: &Edit| Task {
-        doing: if let Change::Delete { .. } = edit.change { "deleting series" } else { "renaming series" }.into(),
-        done: edit.edited.min(edit.total),
-        total: edit.total,
-    };
+    let of_edit =
+        |edit: &Edit| Task { doing: edit.change.doing().into(), done: edit.edited.min(edit.total), total: edit.total };
     let of_bar =
         |bar: &ProgressBar| Task { doing: bar.prefix(), done: bar.position(), total: bar.length().unwrap_or(0) };
     let transfer = api.app.transfers.progress().as_ref().map(of_bar);

@@ -10,12 +10,14 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 use tracing::info;
 
+use super::gauge_sums::{GaugeSums, SumProgress};
 use super::{Job, Upkeep};
 use crate::history::{
-    Action, CoarseNames, Edit, EditScan, EditState, FOLLOW_EDITS_EVERY, FencedPeriod, HistoryEditor, HistoryReader,
-    IndexEntry, StoredEdits,
+    Action, Change, CoarseNames, Edit, EditScan, EditState, FOLLOW_EDITS_EVERY, FencedPeriod, HistoryEditor,
+    HistoryReader, IndexEntry, StoredEdits,
 };
 use crate::model::{Micros, SECOND};
+use crate::query::{self, Engine};
 use crate::store::{self, Error, FencedError, Metadata, StoreClock};
 
 /// How long other daemons are given to notice an edit and to flush. So when it is done, their `/metrics` are too.
@@ -29,6 +31,8 @@ struct Pass {
     scan: EditScan,
     /// What is left of the last page.
     page: Vec<(IndexEntry, Action)>,
+    /// What is left to do after the last page.
+    sums: Option<SumProgress>,
 }
 
 #[derive(Clone)]
@@ -36,6 +40,7 @@ struct EditWorker {
     edits: Arc<StoredEdits>,
     editor: Arc<dyn HistoryEditor>,
     index: Arc<dyn HistoryReader>,
+    engine: Arc<Engine>,
     metadata: Arc<dyn Metadata>,
     clock: Arc<dyn StoreClock>,
 }
@@ -58,7 +63,17 @@ impl EditWorker {
             std::thread::sleep(NOTICE.saturating_sub(age));
         }
         self.editor.begin_edit(edit, self.clock.read(Micros::MAX))?;
-        Ok(Some(Pass { edit: edit.clone(), scan: EditScan::new(edit), page: Vec::new() }))
+        let next = log.edits.iter().find(|next| next.number > edit.number);
+        let sums = next.filter(|_| edit.change == Change::Sum).cloned().map(SumProgress::new);
+        Ok(Some(Pass { edit: edit.clone(), scan: EditScan::new(edit), page: Vec::new(), sums }))
+    }
+
+    fn add_up(&self, edit: &Edit, progress: &mut SumProgress) -> Result<Option<usize>, Error> {
+        let sums = GaugeSums { engine: &self.engine, index: &*self.index, editor: &*self.editor, clock: &*self.clock };
+        sums.step(edit, progress).map_err(|error| match error {
+            query::Error::Store(error) => error,
+            other => Error::Unavailable(other.to_string()),
+        })
     }
 
     /// Works for a moment, and gives the pass back unless it is over.
@@ -67,16 +82,25 @@ impl EditWorker {
         while !is_done && Instant::now() < deadline {
             let now = self.clock.read(Micros::MAX);
             if !pass.page.is_empty() {
-                edited += pass.page.drain(..self.editor.edit_series(&pass.edit, &pass.page, now)?).len();
+                let done = pass.page.drain(..self.editor.edit_series(&pass.edit, &pass.page, now)?);
+                edited += done.filter(|(entry, _)| pass.edit.action(entry.series.borrowed()).is_some()).count();
             } else if let Some(page) = pass.scan.next_page(&pass.edit, &*self.index)? {
                 if let Some((from, Action::MoveTo(to))) = page.first() {
                     CoarseNames::update(&*self.metadata, |names| names.copy(from.series.name(), to.name()))?;
                 }
                 pass.page = page;
+                pass.edit.delete_summed(&mut pass.page, &*self.index)?;
+            } else if let Some(progress) = &mut pass.sums {
+                match self.add_up(&pass.edit, progress)? {
+                    Some(count) => edited += count,
+                    None => pass.sums = None,
+                }
             } else {
                 self.editor.finish_edit(&pass.edit, now)?;
                 CoarseNames::prune(&*self.metadata, &*self.index)?;
-                info!("a deletion or a rename of {} series is done", pass.edit.total);
+                if pass.edit.total > 0 {
+                    info!("{} is done, for {} series", pass.edit.change.doing(), pass.edit.total);
+                }
                 is_done = true;
             }
         }
@@ -104,6 +128,7 @@ impl EditsJob {
             edits,
             editor,
             index: upkeep.reader.clone(),
+            engine: upkeep.engine.clone(),
             metadata: upkeep.metadata.clone(),
             clock: upkeep.clock.clone(),
         };

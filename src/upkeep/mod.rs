@@ -6,6 +6,7 @@
 mod compaction;
 mod edits;
 mod expiry;
+mod gauge_sums;
 mod health;
 mod retention;
 mod sequences;
@@ -28,6 +29,7 @@ use crate::atomic::store::AtomicStore;
 use crate::atomic::{Lease, LeaseAttempt, this_process};
 use crate::history::{FencedPeriod, HistoryEditor, HistoryReader, HistoryUpkeep, StoredEdits, StoredRetention};
 use crate::model::Micros;
+use crate::query::Engine;
 use crate::sessions::Sessions;
 use crate::store::{self, ClockFault, FencedError, Metadata, StoreClock};
 use crate::{clock, warn_sometimes};
@@ -56,6 +58,7 @@ pub struct Upkeep {
     pub leases: Arc<dyn AtomicStore>,
     pub history: Arc<dyn HistoryUpkeep>,
     pub reader: Arc<dyn HistoryReader>,
+    pub engine: Arc<Engine>,
     pub editor: Arc<dyn HistoryEditor>,
     pub edits: Arc<StoredEdits>,
     pub retention: Arc<StoredRetention>,

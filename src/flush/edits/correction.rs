@@ -55,6 +55,10 @@ impl Corrections {
             .filter(|one| one.edit.number > since && order < one.before && one.precedes(&entry, sealed, began))
         {
             match edit.action(new_series.as_ref().map_or(entry.series, Series::borrowed)) {
+                // Its readings would take the place of the sum. They keep their name, for a later rename to add.
+                Some(Action::MoveTo(target)) if edit.staging(target.kind()).is_some() => {
+                    (new_series, number) = (new_series.or_else(|| Some(entry.series.owned())), edit.number);
+                }
                 Some(Action::MoveTo(target)) => (new_series, number) = (Some(target), edit.number),
                 Some(Action::Erase(minutes)) if !overlaps(&entry, &minutes) => {}
                 Some(Action::Delete | Action::Erase(_)) => return Some(Vec::new()),
@@ -116,8 +120,11 @@ mod tests {
     use crate::model::{Kind, Pattern, SECOND};
 
     fn correction(number: u64, name: &str, to: Option<&str>, time: Option<Micros>) -> Correction {
-        let change =
-            to.map_or(Change::Delete { minutes: None }, |to| Change::Rename { to: to.into(), drop_tags: vec![] });
+        let change = to.map_or(Change::Delete { minutes: None }, |to| Change::Rename {
+            to: to.into(),
+            drop_tags: vec![],
+            staging: None,
+        });
         let edit = Edit::new(HashedSelector::new(&[Pattern::new(name)], &[], None), vec![], change, 0);
         Correction { edit: Edit { number, ..edit }, before: 1, time }
     }

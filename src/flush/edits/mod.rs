@@ -55,13 +55,14 @@ pub(super) struct EditFollower {
 
 impl Progress {
     /// Gives the store what this daemon has received so far.
-    /// It blocks, and gives up soon if the store is away.
-    pub fn settle(&self, aggregator: &Aggregator) {
+    /// It blocks, and gives up soon, with false, if the store is away or far behind.
+    pub fn settle(&self, aggregator: &Aggregator) -> bool {
         let (shared, deadline) = (&self.0, Instant::now() + SETTLE_TIMEOUT);
         aggregator.await_flush(|| Instant::now() >= deadline);
         while !shared.spool.lock().is_sent() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
+        Instant::now() < deadline
     }
 
     /// Has the sender read the store's edits now.

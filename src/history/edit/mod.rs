@@ -5,6 +5,7 @@
 //! a time. Redis refuses the batches of a daemon that has not seen the latest edit, so none brings data back.
 
 mod erasure;
+mod fold;
 mod log;
 mod scan;
 mod selector;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(super) use erasure::Erasure;
+pub use fold::staged_sum;
 pub use log::{EditLog, StoredEdits};
 pub use scan::{EditPreview, EditScan};
 pub use selector::HashedSelector;
@@ -49,13 +51,15 @@ pub struct Edit {
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// Without `minutes`, the whole series.
-    Delete {
-        minutes: Option<Range<Minute>>,
-    },
+    Delete { minutes: Option<Range<Minute>> },
     Rename {
         to: String,
         drop_tags: Vec<Pattern>,
+        /// The name under which the sums of its gauges wait. Without one, gauges that it joins share their readings.
+        staging: Option<String>,
     },
+    /// Deletes its series, and then stages in their place the sums for the rename that follows it.
+    Sum,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +77,16 @@ pub enum Action {
     Delete,
     Erase(Range<Minute>),
     MoveTo(Series),
+}
+
+impl Change {
+    pub fn doing(&self) -> &'static str {
+        match self {
+            Change::Delete { .. } => "deleting series",
+            Change::Rename { .. } => "renaming series",
+            Change::Sum => "adding up gauges",
+        }
+    }
 }
 
 impl Edit {
@@ -93,7 +107,8 @@ impl Edit {
         }
         match &self.change {
             Change::Delete { minutes } => Some(minutes.clone().map_or(Action::Delete, Action::Erase)),
-            Change::Rename { to, drop_tags } => {
+            Change::Sum => Some(Action::Delete),
+            Change::Rename { to, drop_tags, .. } => {
                 let tags: Vec<_> =
                     series.tags().filter(|tag| !drop_tags.iter().any(|keys| keys.matches(tag.0))).collect();
                 Some(Series::new(to, series.kind(), &tags)).filter(|new| new.borrowed() != series).map(Action::MoveTo)
@@ -125,6 +140,9 @@ pub struct EditMarks {
 pub trait HistoryEditor: Send + Sync {
     /// Applies the first few of these actions, each series atomically, and says how many.
     fn edit_series(&self, edit: &Edit, series: &[(IndexEntry, Action)], now: Now) -> Result<usize, Error>;
+
+    /// Adds batches that each have one series, and a writer of their own.
+    fn add_buckets(&self, edit: &Edit, batches: Vec<Batch>, now: Now) -> Result<(), Error>;
 
     /// Removes what is left of deleted text from the store's files. Gives the time to wait before the next call.
     fn scrub(&self) -> Result<Duration, Error>;

@@ -177,6 +177,15 @@ impl HistoryEditor for EmbeddedHistory {
         self.write(move |connection, state| Editor { connection, state, cutoff, now, needs_flush: false }.run(&series))
     }
 
+    fn add_buckets(&self, _: &Edit, batches: Vec<Batch>, now: Now) -> Result<(), Error> {
+        let retention = self.retention.in_force();
+        self.write(move |connection, state| {
+            batches
+                .iter()
+                .try_for_each(|batch| write::write_entries(connection, state, retention, batch, now).map(drop))
+        })
+    }
+
     /// SQLite leaves copies of rows in the unused parts of a table's pages, and in its log.
     fn scrub(&self) -> Result<Duration, Error> {
         let began = Instant::now();

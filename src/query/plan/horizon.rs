@@ -43,6 +43,12 @@ impl RoundedRange {
     }
 }
 
+/// Whether the end of a range takes in the minute that holds it: in the open minute, or in a minute's last second.
+pub fn rounds_up(to: Micros, now: Micros) -> bool {
+    let last = Step::Minute.bucket_at(to);
+    to >= last.end() - SECOND || last.index == minute_of(now) && to > last.start()
+}
+
 impl Horizon {
     pub fn new(retention: &Retention, coverage: Arc<Coverage>, is_replaying: bool, now: Micros) -> Horizon {
         let retained = Step::ALL.map(|step| retention.oldest(step, now).first_minute());
@@ -78,12 +84,11 @@ impl Horizon {
         self.coverage.within(self.end..self.end.next_multiple_of(step.minutes())).next().is_some()
     }
 
-    /// Both edges round down, but a `to` in the open minute or in a minute's last second rounds up.
+    /// Both edges round down, unless `to` is now or [`rounds_up`].
     /// An empty range means the bucket that holds it.
     pub fn round(&self, asked: &Range<Micros>) -> RoundedRange {
-        let last = Step::Minute.bucket_at(asked.end);
-        let is_open = last.index + 1 == self.end && (asked.end > last.start() || asked.end == self.now);
-        let to = if is_open || asked.end >= last.end() - SECOND { last.end() } else { asked.end };
+        let is_up = rounds_up(asked.end, self.now) || asked.end == self.now;
+        let to = if is_up { Step::Minute.bucket_at(asked.end).end() } else { asked.end };
         let is_far = |time: Micros, edge: Minute| {
             let distance = (time - time_of(edge)).abs();
             !asked.is_empty() && distance > 60 * SECOND && distance > (to - asked.start) / TOLERANCE_DIVISOR

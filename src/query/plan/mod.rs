@@ -12,7 +12,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use horizon::{Horizon, RoundedRange};
+pub use horizon::{Horizon, RoundedRange, rounds_up};
 pub use interval::Interval;
 pub use tiling::{Run, Tiling};
 

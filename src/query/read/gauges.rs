@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::GaugeSummary;
+use super::gauge_tile::GaugeTile;
 use super::hold::{Hold, Readings, holds_at};
 use super::row::{Row, Tiles};
 use crate::history::IndexEntry;
@@ -13,77 +13,6 @@ use crate::query::{Engine, Error, Member};
 /// The minutes that are read along with the first run. For most gauges they hold enough
 /// readings to save a second read.
 const SHORT_LOOK_BACK: u32 = 30;
-
-/// The level of one gauge in one tile, or the sum of several. A minute of a sum has only `last` and `minutes`.
-#[derive(Clone, Copy, Default)]
-pub(super) struct GaugeTile {
-    last: f64,
-    /// Both are infinite where a stored sum does not know them.
-    min: f64,
-    max: f64,
-    /// The sum of the means of the minutes. NaN if it cannot be known.
-    sum: f64,
-    /// The minutes with a level, counted for each gauge.
-    minutes: u32,
-    /// The first minute with a level, and the one after the last.
-    start: Minute,
-    end: Minute,
-    /// Whether it is from an hour or a day that lacks its [`Level`].
-    pub is_guess: bool,
-}
-
-impl GaugeTile {
-    fn steady(level: f64, Range { start, end }: Range<Minute>) -> GaugeTile {
-        let minutes = end - start;
-        GaugeTile {
-            last: level,
-            min: level,
-            max: level,
-            sum: level * f64::from(minutes),
-            minutes,
-            start,
-            end,
-            is_guess: false,
-        }
-    }
-
-    /// `last` becomes the sum of the levels that reach furthest.
-    fn add(&mut self, part: GaugeTile) {
-        if self.minutes == 0 {
-            return *self = part;
-        }
-        if part.end >= self.end {
-            self.last = if part.end == self.end { self.last + part.last } else { part.last };
-        }
-        (self.min, self.max, self.sum) = (self.min.min(part.min), self.max.max(part.max), self.sum + part.sum);
-        (self.start, self.end) = (self.start.min(part.start), self.end.max(part.end));
-        (self.minutes, self.is_guess) = (self.minutes.saturating_add(part.minutes), self.is_guess | part.is_guess);
-    }
-
-    /// Whether `last` still holds in the tile's last minute.
-    #[inline]
-    pub fn holds_at_end(&self, step: Step) -> bool {
-        self.minutes > 0 && (step == Step::Minute || self.end.is_multiple_of(step.minutes()))
-    }
-
-    #[inline]
-    pub fn summary(&self, step: Step, is_sum: bool) -> GaugeSummary {
-        let (has_level, last) = (self.minutes > 0, self.last);
-        if is_sum && step == Step::Minute {
-            return GaugeSummary {
-                has_level,
-                last,
-                extremes: Some((last, last)),
-                sum: last,
-                minutes: has_level.into(),
-            };
-        }
-        let (sum, minutes) =
-            if self.sum.is_nan() { (0.0, 0) } else { (self.sum, self.minutes.min(self.end - self.start)) };
-        let extremes = (!is_sum && self.min > f64::NEG_INFINITY).then_some((self.min, self.max));
-        GaugeSummary { has_level, last, extremes, sum, minutes }
-    }
-}
 
 /// Adds one gauge's level to the tiles of one run.
 struct Filler<'a> {
@@ -192,8 +121,9 @@ pub(super) struct GaugeRead<'a> {
 }
 
 impl GaugeRead<'_> {
-    pub fn read(mut self, runs: &[Run]) -> Result<(), Error> {
-        let Some((first, later)) = runs.split_first() else { return Ok(()) };
+    /// Gives the state of each gauge after the last run.
+    pub fn read(mut self, runs: &[Run]) -> Result<Vec<Hold>, Error> {
+        let Some((first, later)) = runs.split_first() else { return Ok(Vec::new()) };
         let mut holds = self.read_with_context(first)?;
         let unread: Vec<usize> = (0..holds.len()).filter(|at| holds[*at].is_none()).collect();
         let members: Vec<&Member> = unread.iter().map(|at| self.gauges[*at].1).collect();
@@ -201,7 +131,7 @@ impl GaugeRead<'_> {
         let mut holds: Vec<Hold> = holds.drain(..).filter_map(|hold| hold.or_else(|| found.next())).collect();
         self.read_run(first, &unread, &mut holds)?;
         let all: Vec<usize> = (0..holds.len()).collect();
-        later.iter().try_for_each(|run| self.read_run(run, &all, &mut holds))
+        later.iter().try_for_each(|run| self.read_run(run, &all, &mut holds)).map(|()| holds)
     }
 
     fn detail(&self, step: Step) -> Detail {

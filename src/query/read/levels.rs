@@ -1,7 +1,8 @@
 //! Gives gauges' tiles as whole columns, for callers that merge them faster than point by point.
 
 use super::GaugeSummary;
-use super::gauges::{GaugeRead, GaugeTile};
+use super::gauge_tile::GaugeTile;
+use super::gauges::GaugeRead;
 use super::row::{Row, Tiles};
 use crate::model::{Detail, Kind, Step};
 use crate::query::plan::Plan;
@@ -39,7 +40,9 @@ impl LevelRows<'_> {
     /// Adds each gauge to the row at the position beside it.
     pub fn read(&mut self, engine: &Engine, gauges: &[(usize, &Member)]) -> Result<(), Error> {
         let LevelRows { plan, wanted, rows } = self;
-        GaugeRead { engine, horizon: &plan.horizon, rows, gauges, wanted: *wanted }.read(&plan.tiling(Kind::Gauge).runs)
+        GaugeRead { engine, horizon: &plan.horizon, rows, gauges, wanted: *wanted }
+            .read(&plan.tiling(Kind::Gauge).runs)
+            .map(drop)
     }
 
     /// Replaces `out` by a figure of each tile. `figure` is also told whether the level holds at the tile's end.

@@ -2,11 +2,13 @@
 //! those to a [`PointWriter`], group by group. Its memory is one window, however long the answer is.
 
 mod aggregate;
+mod gauge_tile;
 mod gauges;
 mod histogram;
 mod hold;
 mod levels;
 mod row;
+mod sum;
 mod window;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ pub use aggregate::{Aggregate, GaugeSummary, PointValue};
 pub use histogram::Histogram;
 pub use hold::still_hold;
 pub use levels::LevelRows;
+pub use sum::GaugeSum;
 pub use window::window_bytes;
 
 use super::plan::{Known, Plan};

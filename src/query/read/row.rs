@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gauges::GaugeTile;
+use super::gauge_tile::GaugeTile;
 use super::{Aggregate, Histogram, PointValue};
 use crate::model::{Column, ColumnValues, Counters, Kind, Number, Set, Step};
 use crate::query::plan::Run;

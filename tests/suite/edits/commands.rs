@@ -36,3 +36,17 @@ fn nothing_changes_without_a_yes() {
     run(&daemon, "rename hits api.hits --yes --json", "", 0, &[r#"{"renamed":1}"#]);
     assert_eq!(daemon.total("api.hits", "day")["value"], 9);
 }
+
+#[test]
+fn a_typo_is_named_and_leaves_no_record() {
+    let daemon = Setup::new().start();
+    store(&daemon, ["load:1|g|#host:a"]);
+    run(&daemon, "rename load --drop-tags hots", "", 0, &[r#"no series of load has the tag "hots""#, "No stored"]);
+    run(&daemon, "rename load cpu --drop-tags host,zone", "", 1, &[r#"the tag "zone""#, "Gauges are added up"]);
+    for arguments in ["delete laod", "delete laod --yes", "rename laod cpu", "rename laod cpu --yes"] {
+        run(&daemon, arguments, "", 0, &["No stored series matches."]);
+    }
+    assert!(!daemon.setup.data_dir().join("spool/edits").exists());
+    run(&daemon, "delete load --yes", "", 0, &["Deleted"]);
+    assert!(daemon.setup.data_dir().join("spool/edits").exists());
+}

@@ -2,9 +2,11 @@
 
 mod commands;
 mod delete;
+mod fold;
 mod losses;
 mod model;
 mod rename;
+mod samples;
 
 use std::path::{Path, PathBuf};
 

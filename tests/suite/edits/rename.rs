@@ -8,7 +8,6 @@ use crate::harness::{Backend, Setup, await_eq, eventually};
 crate::on_backends!([embedded, redis, cluster] [
     a_merge_equals_sending_under_the_new_name,
     a_kill_in_mid_rename_loses_and_doubles_nothing,
-    a_fold_onto_a_stored_gauge_needs_merge_gauges,
 ]);
 
 fn a_merge_equals_sending_under_the_new_name(backend: &Backend) {
@@ -33,12 +32,7 @@ fn a_merge_equals_sending_under_the_new_name(backend: &Backend) {
     let mut daemon = host.start();
     store(&daemon, lines("old", 61).lines());
 
-    let mut body = json!({"from": "old", "to": "new.name", "drop_tags": ["request_*"]});
-    assert_eq!(
-        daemon.request("POST", "/v1/series/rename", &body.to_string()).json()["error"]["code"],
-        "gauges_would_merge"
-    );
-    body["merge_gauges"] = true.into();
+    let body = json!({"from": "old", "to": "new.name", "drop_tags": ["request_*"], "merge_gauges": true});
     assert_eq!(ok(&daemon, "POST", "/v1/series/rename?dry_run=true", &body.to_string())["renamed"], 24);
     assert_eq!([rename(&daemon, body.clone()), rename(&daemon, body)], [json!({"renamed": 24}), json!({"renamed": 0})]);
     assert_eq!((count(&daemon, "name=old"), daemon.metric("old")), (Some(0), 0.0));
@@ -62,37 +56,22 @@ fn a_kill_in_mid_rename_loses_and_doubles_nothing(backend: &Backend) {
     const SERIES: u32 = 1500;
     let (host, body) = (setup(backend), json!({"from": "hits", "to": "hits", "drop_tags": ["id"]}));
     let mut daemon = host.start();
-    store(&daemon, (0..SERIES).flat_map(|id| ["1|c", "2|ms"].map(|sample| format!("hits:{sample}|#id:{id}"))));
+    store(&daemon, (0..SERIES).flat_map(|id| ["1|c", "1|g", "2|ms"].map(|sample| format!("hits:{sample}|#id:{id}"))));
     std::thread::scope(|scope| {
         scope.spawn(|| daemon.try_request("POST", "/v1/series/rename", &[], &body.to_string()));
-        eventually(|| count(&daemon, "name=hits&tag=id:0").filter(|left| *left < 2).ok_or("it has not begun".into()));
+        eventually(|| count(&daemon, "name=hits&tag=id:0").filter(|left| *left < 3).ok_or("it has not begun".into()));
         daemon.process.signal(rustix::process::Signal::KILL);
     });
     daemon.process.kill();
     let daemon = host.start();
-    await_eq(|| (daemon.get("/v1/tasks").json(), count(&daemon, "name=hits")), (json!({"tasks": []}), Some(2)));
+    await_eq(|| (daemon.get("/v1/tasks").json(), count(&daemon, "name=hits")), (json!({"tasks": []}), Some(3)));
     for step in ["minute", "hour", "day"] {
         let series = daemon.get(&format!("/v1/query?name=hits&step={step}")).json()["series"].take();
-        assert_eq!([&series[0]["total"]["value"], &series[1]["total"]["count"]], [SERIES; 2]);
+        assert_eq!(
+            [(0, "value"), (1, "last"), (2, "count")].map(|(at, field)| &series[at]["total"][field]),
+            [SERIES; 3]
+        );
     }
-}
-
-fn a_fold_onto_a_stored_gauge_needs_merge_gauges(backend: &Backend) {
-    let host = setup(backend);
-    let daemon = host.start();
-    store(&daemon, ["old:3|g|#host:a", "plain:5|g", "new:4|g", "lone:6|g|#host:a,zone:1"]);
-    let fold = |from: &str| json!({"from": from, "to": "new", "drop_tags": ["host"]});
-    let reply = daemon.request("POST", "/v1/series/rename", &fold("old").to_string());
-    assert!(reply.status == 409 && reply.text.contains("gauges_would_merge"), "{reply:?}");
-    assert_eq!(count(&daemon, "name=old"), Some(1));
-    assert_eq!(daemon.total("new", "minute")["last"], 4);
-
-    let mut allowed = fold("old");
-    allowed["merge_gauges"] = true.into();
-    for body in [fold("plain"), fold("lone"), allowed] {
-        assert_eq!(rename(&daemon, body), json!({"renamed": 1}));
-    }
-    assert_eq!(count(&daemon, "name=new"), Some(2));
 }
 
 #[test]

@@ -123,6 +123,11 @@ impl HistoryEditor for RedisHistory {
         }
     }
 
+    fn add_buckets(&self, edit: &Edit, batches: Vec<Batch>, now: Now) -> Result<(), Error> {
+        self.send_whole_series(&batches, edit.number..=edit.number, now)?;
+        self.release_markers(&batches)
+    }
+
     fn finish_edit(&self, edit: &Edit, now: Now) -> Result<(), Error> {
         // This also finds a connection that has broken since the last step.
         self.raise_each_mark(edit.number)?;

@@ -4,6 +4,7 @@
 //! under a marker of its own, so whoever finds it can send it again.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::super::RedisHistory;
 use super::super::head::{Head, frames};
@@ -68,11 +69,24 @@ impl RedisHistory {
 
     pub(super) fn deliver(&self, parcels: &[Parcel], now: Now) -> Result<(), Error> {
         let batches: Vec<Batch> = parcels.iter().filter_map(|parcel| self.unpack(parcel, now).ok()).collect();
-        let mut cache = SeriesCache::default();
-        self.list_entries_of(batches.iter().flat_map(Batch::entries), &mut cache, &ANY_MARK, now)?;
-        let mut builder = PartBuilder::new(self.retention.in_force(), self.window, ANY_MARK, now);
-        let (mut parts, mut cleanup) = (Vec::new(), Vec::new());
-        for batch in &batches {
+        self.send_whole_series(&batches, ANY_MARK, now)?;
+        let remove =
+            |parcel: &Parcel| Call::on("HDEL", &self.keys.partitions[parcel.partition].parcels()).arg(parcel.id);
+        self.redis.send_blocking(parcels.iter().map(remove).collect())?;
+        self.release_markers(&batches)
+    }
+
+    /// Each batch has one series, and a writer of its own.
+    pub(super) fn send_whole_series(
+        &self,
+        batches: &[Batch],
+        marks: RangeInclusive<u64>,
+        now: Now,
+    ) -> Result<(), Error> {
+        let (mut cache, mut parts) = (SeriesCache::default(), Vec::new());
+        self.list_entries_of(batches.iter().flat_map(Batch::entries), &mut cache, &marks, now)?;
+        let mut builder = PartBuilder::new(self.retention.in_force(), self.window, marks, now);
+        for batch in batches {
             let entries: Vec<_> = batch.entries().collect();
             let Some(first) = entries.first() else { continue };
             let partition = &self.keys.partitions[self.keys.partition_of(first.series)];
@@ -86,13 +100,16 @@ impl RedisHistory {
                     self.send_parcel_parts(std::mem::take(&mut parts), now)?;
                 }
             }
-            cleanup.push(Call::on("EXPIRE", &key).arg(MARKER_AFTERLIFE));
         }
-        self.send_parcel_parts(parts, now)?;
-        let remove =
-            |parcel: &Parcel| Call::on("HDEL", &self.keys.partitions[parcel.partition].parcels()).arg(parcel.id);
-        self.redis.send_blocking(parcels.iter().map(remove).collect())?;
-        self.redis.send_blocking(cleanup).map(drop)
+        self.send_parcel_parts(parts, now)
+    }
+
+    pub(super) fn release_markers(&self, batches: &[Batch]) -> Result<(), Error> {
+        let expire = |batch: &Batch| {
+            let partition = &self.keys.partitions[self.keys.partition_of(batch.entries().next()?.series)];
+            Some(Call::on("EXPIRE", &partition.marker(batch.header.writer)).arg(MARKER_AFTERLIFE))
+        };
+        self.redis.send_blocking(batches.iter().filter_map(expire).collect()).map(drop)
     }
 
     /// Each call comes with the number of its parcel's parts that have arrived once it has.
