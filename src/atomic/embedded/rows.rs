@@ -83,10 +83,13 @@ impl<'a> Rows<'a> {
             };
         }
         if !self.changed.is_empty() {
-            statement(
-                "DELETE FROM atomics WHERE (kind, name) IN (SELECT kind, name FROM atomics WHERE expires <= ? LIMIT ?)",
-            )?
-            .execute((self.now, (self.changed.len() + EXTRA_DELETES) as i64))?;
+            // As one DELETE with a subquery, this would read the whole table.
+            let mut select =
+                statement("SELECT kind, name FROM atomics INDEXED BY atomics_by_expiry WHERE expires <= ?")?;
+            let expired = select.query_map([self.now], |row| <(String, String)>::try_from(row))?;
+            for key in expired.take(self.changed.len() + EXTRA_DELETES).collect::<Result<Vec<_>, _>>()? {
+                delete.execute(key)?;
+            }
         }
         Ok(())
     }
@@ -114,4 +117,24 @@ pub(super) fn counters(
     let names = names.take_while(|name| name.as_ref().map_or(true, |name| name.starts_with(pattern.prefix())));
     let names = names.filter(|name| name.as_ref().map_or(true, |name| name != after && pattern.matches(name)));
     Ok(names.take(limit).collect::<Result<_, _>>()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_deletes_a_bounded_number_of_expired_rows_and_no_others() {
+        let connection = &Connection::open_in_memory().unwrap();
+        connection.execute_batch(crate::atomic::embedded::TABLES.format_1).unwrap();
+        let write = |now, names: std::ops::Range<usize>, expires| {
+            let mut rows =
+                Rows { connection, now, clock_offset: 0, last_loss: None, issued: 0, changed: HashMap::default() };
+            names.for_each(|name| rows.put(("lock", name.to_string()), &(), expires).unwrap());
+            rows.finish().unwrap();
+            connection.query_row("SELECT count(*) FROM atomics", [], |row| row.get::<_, i64>(0)).unwrap()
+        };
+        assert_eq!([write(0, 0..300, Some(10)), write(9, 300..310, Some(11))], [300, 310]);
+        assert_eq!([write(10, 0..1, None), write(10, 0..1, None)], [310 - 1 - EXTRA_DELETES as i64, 11]);
+    }
 }
