@@ -3,7 +3,7 @@
 use super::input::{RaiseRequest, require};
 use super::metrics::Operation;
 use super::sequence::MAX_RAISE;
-use super::store::{Content, Holder, Millis, ObjectType, Op, OpResult, Refusal, Request, unexpected};
+use super::store::{Content, Holder, Listing, Millis, ObjectType, Op, OpResult, Refusal, Request, unexpected};
 use super::{Atomics, Error, IdempotencyKey, content_of};
 use crate::model::Pattern;
 
@@ -11,18 +11,23 @@ use crate::model::Pattern;
 pub type StoredCounter = (Content, Option<Millis>);
 
 impl Atomics {
-    /// A page of counters in order by name, and the name to go on after if there are more.
+    /// A page of counters in order by name, and the cursor of the next if there are more. The first has no cursor.
     pub async fn list_counters(
         &self,
-        pattern: &Pattern,
-        after: &str,
+        pattern: Pattern,
+        cursor: Option<&str>,
         limit: usize,
     ) -> Result<(Vec<(String, Option<StoredCounter>)>, Option<String>), Error> {
+        let parsed = cursor.map_or(Some((fastrand::u64(..), "")), |cursor| {
+            let (id, after) = cursor.split_once(':')?;
+            Some((u64::from_str_radix(id, 16).ok()?, after))
+        });
+        let (id, after) = parsed.ok_or_else(|| Error::Invalid("next must be as the page before gave it".into()))?;
         let mut names = match pattern.exact() {
             Some(name) => Vec::from_iter((name > after).then(|| name.to_owned())),
-            None => self.store.counters(pattern, after, limit + 1).await?,
+            None => self.store.counters(&Listing { id, pattern, after: after.into() }, limit + 1).await?,
         };
-        let next = (names.len() > limit).then(|| names[limit - 1].clone());
+        let next = (names.len() > limit).then(|| format!("{id:x}:{}", names[limit - 1]));
         names.truncate(limit);
         let reads = names.iter().map(|name| Request::new(ObjectType::Counter, name, Op::Show { field: None }));
         let (responses, mut page) = (self.store.perform(reads.collect()).await, Vec::new());

@@ -32,8 +32,8 @@ pub trait AtomicStore: Send + Sync {
     /// A page of the names of counters and sequences, and the cursor of the next page. A name may repeat.
     async fn names(&self, after: Option<&str>) -> Result<(Vec<(ObjectType, String)>, Option<String>), Error>;
 
-    /// The first `limit` names of counters that match, in order, from those that come after `after`.
-    async fn counters(&self, pattern: &Pattern, after: &str, limit: usize) -> Result<Vec<String>, Error>;
+    /// The next `limit` names of counters, in order. Those created since the listing's first page may be left out.
+    async fn counters(&self, listing: &Listing, limit: usize) -> Result<Vec<String>, Error>;
 
     /// The number of counters that issue fencing tokens. They are named `0`, `1` and so on. In a request of type
     /// [`ObjectType::Fence`], a lock's name selects the counter that this lock uses.
@@ -51,6 +51,16 @@ pub trait AtomicStore: Send + Sync {
     fn was_restored(&self) -> bool {
         false
     }
+}
+
+/// How far a client has got with listing counters.
+#[derive(Clone)]
+pub struct Listing {
+    /// The same for all pages of one listing.
+    pub id: u64,
+    pub pattern: Pattern,
+    /// The last name of the page before.
+    pub after: String,
 }
 
 /// Each type is a separate namespace.

@@ -27,13 +27,13 @@ impl<S: Sync> FromRequestParts<S> for Client {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Client, ApiError> {
-        Ok(Client::of(&parts.extensions))
+        Ok(Client::of(&parts.extensions).clone())
     }
 }
 
 impl Client {
-    pub fn of(extensions: &axum::http::Extensions) -> Client {
-        extensions.get::<Client>().expect("the server adds one to every request").clone()
+    pub fn of(extensions: &axum::http::Extensions) -> &Client {
+        extensions.get::<Client>().expect("the server adds one to every request")
     }
 
     /// The memory to reserve for streaming an answer.

@@ -30,8 +30,9 @@ impl FromRequest<Arc<Api>> for Form {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &Arc<Api>) -> Result<Form, ApiError> {
-        let query = request.uri().query().unwrap_or_default().to_owned();
-        Ok(Form(Params::read([&body_of(request).await?, query.as_bytes()])))
+        let (parts, body) = request.into_parts();
+        let form = body_of(body, Client::of(&parts.extensions)).await?;
+        Ok(Form(Params::read([&form, parts.uri.query().unwrap_or_default().as_bytes()])))
     }
 }
 
@@ -109,16 +110,22 @@ pub(super) struct Body<T>(pub T);
 impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<Api>> for Body<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Body<T>, ApiError> {
-        let bytes = body_of(request).await?;
-        let is_small = bytes.len() <= SMALL_BODY;
-        if is_small { parse_body(&bytes) } else { api.cpu_workers.run(move || parse_body(&bytes)).await? }.map(Body)
+    async fn from_request(request: Request, _: &Arc<Api>) -> Result<Body<T>, ApiError> {
+        let client = Client::of(request.extensions()).clone();
+        Body::read(request.into_body(), &client).await
     }
 }
 
-async fn body_of(request: Request) -> Result<Vec<u8>, ApiError> {
-    let client = Client::of(request.extensions());
-    let bytes = tokio::time::timeout(CLIENT_TIMEOUT, read_body(request.into_body(), &client)).await;
+impl<T: DeserializeOwned + Send + 'static> Body<T> {
+    pub async fn read(body: axum::body::Body, client: &Client) -> Result<Body<T>, ApiError> {
+        let (bytes, workers) = (body_of(body, client).await?, &client.api.cpu_workers);
+        if bytes.len() <= SMALL_BODY { parse_body(&bytes) } else { workers.run(move || parse_body(&bytes)).await? }
+            .map(Body)
+    }
+}
+
+async fn body_of(body: axum::body::Body, client: &Client) -> Result<Vec<u8>, ApiError> {
+    let bytes = tokio::time::timeout(CLIENT_TIMEOUT, read_body(body, client)).await;
     client.connection.set_reading_body(false);
     bytes.map_err(|_| {
         let message = format!("the body did not arrive within {} seconds", CLIENT_TIMEOUT.as_secs());

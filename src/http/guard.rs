@@ -3,16 +3,13 @@
 //! With a token set, a request must carry it. Without one, the peer, `Host` and `Origin` must all be local,
 //! which stops cross-site requests and DNS rebinding.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use axum::extract::{ConnectInfo, Request};
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header, uri::Authority};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderName, Method, StatusCode, header, request::Parts, uri::Authority};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
-use super::{ApiError, Shared, prometheus};
+use super::{ApiError, prometheus};
 use crate::settings::{Http, Secret};
 
 /// Refuses settings that would open the API to the network.
@@ -26,23 +23,12 @@ pub fn check_exposure(http: &Http) -> Result<(), String> {
     ))
 }
 
-pub(super) async fn guard(api: Shared, request: Request, next: Next) -> Response {
-    let is_prometheus = request.uri().path().starts_with(prometheus::PREFIX);
-    let response = match authorize(&api.app.settings.http, &request) {
-        Ok(()) => next.run(request).await,
-        Err(refusal) => refusal.into_response(),
-    };
-    let mut response = if is_prometheus { prometheus::reshape(response) } else { response };
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
-}
-
-fn authorize(http: &Http, request: &Request) -> Result<(), ApiError> {
-    let path = request.uri().path();
+pub(super) fn authorize(http: &Http, request: &Parts, peer: IpAddr) -> Result<(), ApiError> {
+    let path = request.uri.path();
     if matches!(path, "/-/healthy" | "/-/ready") || path == "/metrics" && http.open_metrics {
         Ok(())
     } else if http.token.is_none() && http.read_token.is_none() {
-        check_local(http, request)
+        check_local(http, request, peer)
     } else if matches!(path, "/" | "/openapi.json") || path.starts_with("/assets/") {
         // The page holds no data, and must load in order to ask for a token.
         Ok(())
@@ -51,12 +37,12 @@ fn authorize(http: &Http, request: &Request) -> Result<(), ApiError> {
     }
 }
 
-fn header_text(request: &Request, name: HeaderName) -> Option<&str> {
-    request.headers().get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or("?"))
+fn header_text(request: &Parts, name: HeaderName) -> Option<&str> {
+    request.headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or("?"))
 }
 
 /// A bearer token, or the password of Basic auth with any user.
-fn token_of(request: &Request) -> Option<Vec<u8>> {
+fn token_of(request: &Parts) -> Option<Vec<u8>> {
     let (scheme, credentials) = header_text(request, header::AUTHORIZATION)?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(credentials.trim().into()),
@@ -67,14 +53,14 @@ fn token_of(request: &Request) -> Option<Vec<u8>> {
     }
 }
 
-fn check_token(http: &Http, request: &Request) -> Result<(), ApiError> {
+fn check_token(http: &Http, request: &Parts) -> Result<(), ApiError> {
     let given = token_of(request);
     let is = |token: &Option<Secret>| {
         token.as_ref().zip(given.as_ref()).is_some_and(|(token, given)| token.expose().as_bytes().ct_eq(given).into())
     };
     let only_reads =
-        matches!(*request.method(), Method::GET | Method::HEAD) || request.uri().path().starts_with(prometheus::PREFIX);
-    let is_session_lookup = request.uri().path().strip_prefix("/v1/sessions/").is_some_and(|rest| rest.contains('/'));
+        matches!(request.method, Method::GET | Method::HEAD) || request.uri.path().starts_with(prometheus::PREFIX);
+    let is_session_lookup = request.uri.path().strip_prefix("/v1/sessions/").is_some_and(|rest| rest.contains('/'));
     if is(&http.token) {
         Ok(())
     } else if !is(&http.read_token) {
@@ -112,13 +98,13 @@ fn is_loopback(authority: &str) -> bool {
     })
 }
 
-fn check_local(http: &Http, request: &Request) -> Result<(), ApiError> {
+fn check_local(http: &Http, request: &Parts, peer: IpAddr) -> Result<(), ApiError> {
     let refuse = |message: &str| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message));
-    let (peer, host) = (request.extensions().get::<ConnectInfo<SocketAddr>>(), header_text(request, header::HOST));
+    let host = header_text(request, header::HOST);
     // A page on another port of this host is a different origin.
     let is_own_origin =
         |origin: &str| origin.split_once("://").is_some_and(|(_, site)| Some(site) == host || is_listed(http, site));
-    if !peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback()) {
+    if !peer.to_canonical().is_loopback() {
         refuse("only /metrics is open to other hosts; set http.token to reach the rest")
     } else if host.is_some_and(|host| !is_loopback(host) && !is_listed(http, host)) {
         refuse("the Host header names another host; use localhost, add the name to http.hosts, or set http.token")
@@ -146,9 +132,8 @@ mod tests {
     fn another_host_gets_only_metrics_whatever_name_it_asks_for() {
         let http = Http { open_metrics: true, ..Http::default() };
         let admits = |path: &str| {
-            let peer = ConnectInfo(SocketAddr::from(([192, 0, 2, 1], 1)));
-            let request = Request::get(path).header(header::HOST, "localhost").extension(peer);
-            authorize(&http, &request.body(axum::body::Body::empty()).unwrap()).is_ok()
+            let request = axum::http::Request::get(path).header(header::HOST, "localhost").body(()).unwrap();
+            authorize(&http, &request.into_parts().0, [192, 0, 2, 1].into()).is_ok()
         };
         assert_eq!(["/metrics", "/-/ready", "/metrics/rollups", "/v1/series"].map(admits), [true, true, false, false]);
     }

@@ -7,6 +7,7 @@ mod atomic;
 mod backup;
 mod browse;
 mod client;
+mod dispatch;
 pub mod edits;
 mod error;
 mod extract;
@@ -134,7 +135,5 @@ fn router(api: Arc<Api>) -> Router {
         .merge(page::routes().merge(openapi::routes(document)).merge(prometheus::routes()).layer(gzip))
         .fallback(error::no_such_path)
         .method_not_allowed_fallback(error::no_such_method)
-        .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
-        .layer(middleware::map_response(page::add_time))
         .with_state(api)
 }

@@ -2,7 +2,6 @@
 
 use axum::Router;
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 
 /// The page runs only its own files, talks only to this daemon, and cannot turn text into markup.
@@ -63,11 +62,6 @@ const ASSETS: &[(&str, &str)] = assets![
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = ASSETS.iter().copied().chain([("/", include_str!("../web/index.html"))]);
     files.fold(Router::new(), |router, (path, text)| router.route(path, serve(path, text)))
-}
-
-/// The daemon's clock, in Unix milliseconds. A proxy would replace `Date` with its own.
-pub(super) async fn add_time(response: Response) -> impl IntoResponse {
-    ([("tallyd-time", crate::clock::now() / 1000)], response)
 }
 
 fn serve<S: Clone + Send + Sync + 'static>(path: &str, text: &'static str) -> MethodRouter<S> {

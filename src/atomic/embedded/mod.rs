@@ -12,8 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::store::{AtomicStore, KeepPolicy, ObjectType, Op, OpResponse, OpResult, Refusal, Request};
-use crate::model::Pattern;
+use super::store::{AtomicStore, KeepPolicy, Listing, ObjectType, Op, OpResponse, OpResult, Refusal, Request};
 use crate::store::sqlite::{Db, Tables};
 use crate::store::{Error, StoreClock};
 use issued::{IssuedFile, advance};
@@ -82,8 +81,8 @@ impl AtomicStore for EmbeddedAtomics {
         Ok((names.into_iter().map(|name| (kind, name)).collect(), next))
     }
 
-    async fn counters(&self, pattern: &Pattern, after: &str, limit: usize) -> Result<Vec<String>, Error> {
-        let (pattern, after, now) = (pattern.clone(), after.to_owned(), self.clock.store_time() / 1000);
+    async fn counters(&self, listing: &Listing, limit: usize) -> Result<Vec<String>, Error> {
+        let (Listing { pattern, after, .. }, now) = (listing.clone(), self.clock.store_time() / 1000);
         self.db.read(move |connection| rows::counters(connection, &pattern, &after, limit, now)).await
     }
 

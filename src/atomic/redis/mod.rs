@@ -6,10 +6,10 @@
 
 mod keys;
 mod ledgers;
+mod listing;
 mod scripts;
 mod witness;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use redis::Value as Reply;
 
-use super::store::{Add, AtomicStore, Grant, ObjectType, Op, OpResponse, OpResult, Request, unexpected};
-use crate::model::Pattern;
+use super::store::{Add, AtomicStore, Grant, Listing, ObjectType, Op, OpResponse, OpResult, Request, unexpected};
 use crate::store::Error;
 use crate::store::redis::call::{Call, parse};
 use crate::store::redis::{Redis, partition_count};
 use keys::Keys;
 use ledgers::Preparation;
+use listing::ScannedNames;
 use scripts::Budgets;
 use witness::Witness;
 
@@ -35,6 +35,7 @@ pub(crate) struct RedisAtomics {
     keys: Keys,
     witness: Mutex<Witness>,
     preparation: Mutex<Preparation>,
+    scanned: Arc<tokio::sync::Mutex<Option<ScannedNames>>>,
 }
 
 impl RedisAtomics {
@@ -42,7 +43,7 @@ impl RedisAtomics {
     pub fn new(redis: Arc<Redis>, witness: Option<PathBuf>) -> RedisAtomics {
         let keys = Keys::new(&redis.prefix, partition_count(redis.connector.is_cluster()));
         let witness = Witness::open(witness, format!("{} {}", redis.connector.url, redis.prefix));
-        RedisAtomics { redis, keys, witness: witness.into(), preparation: Mutex::default() }
+        RedisAtomics { redis, keys, witness: witness.into(), preparation: Mutex::default(), scanned: Arc::default() }
     }
 }
 
@@ -100,21 +101,8 @@ impl AtomicStore for RedisAtomics {
         Ok((keys.iter().filter_map(|key| self.keys.named_by(key)).collect(), next))
     }
 
-    /// No index has the counters, so this scans all keys.
-    async fn counters(&self, pattern: &Pattern, after: &str, limit: usize) -> Result<Vec<String>, Error> {
-        let (mut first, mut cursor) = (BTreeSet::new(), None::<String>);
-        loop {
-            let (keys, next) = self.redis.scan_matching("*:counter", cursor.as_deref()).await?;
-            let names = keys.iter().filter_map(|key| self.keys.named_by(key)).map(|(_, name)| name);
-            first.extend(names.filter(|name| name.as_str() > after && pattern.matches(name)));
-            while first.len() > limit {
-                first.pop_last();
-            }
-            cursor = next;
-            if cursor.is_none() {
-                return Ok(first.into_iter().collect());
-            }
-        }
+    async fn counters(&self, listing: &Listing, limit: usize) -> Result<Vec<String>, Error> {
+        self.list_counters(listing, limit).await
     }
 
     fn fences(&self) -> usize {

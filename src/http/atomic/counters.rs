@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::{Method, request::Parts};
+use axum::response::IntoResponse;
 use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -14,7 +16,7 @@ use crate::atomic::StoredCounter;
 use crate::atomic::input::{Increment, Increments, JsonAmount, SetRequest};
 use crate::atomic::store::Content;
 use crate::http::extract::{Body, Params, Path};
-use crate::http::{ApiError, Routes, Shared};
+use crate::http::{ApiError, Client, Routes, Shared};
 use crate::query::parse_patterns;
 
 const DEFAULT_PAGE: usize = 1000;
@@ -110,6 +112,25 @@ async fn increment_counter(
     Ok(Json(CounterValue { value: JsonAmount(api.app.atomics.increment(name, increment, key).await?) }))
 }
 
+/// The counter that a request increments, unless its name has escapes.
+pub fn incremented_counter(request: &Parts) -> Option<String> {
+    let name = request.uri.path().strip_prefix("/v1/counters/")?.strip_suffix("/incr")?;
+    (request.method == Method::POST && !name.is_empty() && !name.contains(['/', '%'])).then(|| name.into())
+}
+
+/// Calls [`increment_counter`] without the router, which would take more time than the increment does.
+pub async fn increment_directly(
+    name: String,
+    request: Parts,
+    body: axum::body::Body,
+    client: &Client,
+) -> Result<impl IntoResponse + use<>, ApiError> {
+    let idempotency = Idempotency::of(&request)?;
+    // The headers share hyper's buffer, which it would otherwise have to replace.
+    drop(request);
+    increment_counter(State(client.api.clone()), Path(name), idempotency, Body::read(body, client).await?).await
+}
+
 /// Does a list of increments in order. Each is atomic alone.
 #[utoipa::path(post, path = "/v1/counters", tag = "counters", params(Idempotency), request_body = Increments,
     responses(
@@ -139,8 +160,8 @@ async fn increment_counters(
 async fn list_counters(State(api): Shared, params: Params) -> Result<Json<CounterPage>, ApiError> {
     params.reject_unknown(&["name", "limit", "next"])?;
     let pattern = parse_patterns([params.one("name")?.unwrap_or("*")])?.remove(0);
-    let (after, limit) = (params.one("next")?.unwrap_or_default(), params.count("limit", MAX_PAGE)?);
-    let (page, next) = api.app.atomics.list_counters(&pattern, after, limit.unwrap_or(DEFAULT_PAGE)).await?;
+    let (cursor, limit) = (params.one("next")?, params.count("limit", MAX_PAGE)?);
+    let (page, next) = api.app.atomics.list_counters(pattern, cursor, limit.unwrap_or(DEFAULT_PAGE)).await?;
     let counters = page.into_iter().map(|(name, stored)| NamedCounter { name, counter: stored.into() }).collect();
     Ok(Json(CounterPage { counters, next }))
 }

@@ -10,6 +10,8 @@ use axum::http::{StatusCode, request::Parts};
 use jiff::Timestamp;
 use utoipa::IntoParams;
 
+pub(super) use counters::{increment_directly, incremented_counter};
+
 use super::{ApiError, LIMIT_EXCEEDED, Routes};
 use crate::atomic::store::{Millis, Refusal};
 use crate::atomic::{Error, IdempotencyKey};
@@ -38,6 +40,12 @@ impl<S: Sync> FromRequestParts<S> for Idempotency {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Idempotency, ApiError> {
+        Idempotency::of(parts)
+    }
+}
+
+impl Idempotency {
+    fn of(parts: &Parts) -> Result<Idempotency, ApiError> {
         match parts.headers.get("idempotency-key") {
             Some(text) if !(1..=MAX_KEY_BYTES).contains(&text.len()) => {
                 Err(ApiError::invalid(format!("Idempotency-Key must be 1 to {MAX_KEY_BYTES} bytes, such as a UUID")))

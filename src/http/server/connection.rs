@@ -32,6 +32,7 @@ enum Phase {
 
 struct State {
     phase: Phase,
+    /// Kept only in the phases that wait for the client, as reading the clock costs time.
     phase_since: Instant,
     /// Set while the socket takes no more bytes.
     blocked_since: Option<Instant>,
@@ -47,7 +48,10 @@ struct State {
 
 impl State {
     fn enter(&mut self, phase: Phase) {
-        (self.phase, self.phase_since) = (phase, Instant::now());
+        self.phase = phase;
+        if !matches!(phase, Phase::Handling | Phase::Flushing) {
+            self.phase_since = Instant::now();
+        }
     }
 
     /// Since when a request has been waiting for its client to send or to read.

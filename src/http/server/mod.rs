@@ -15,12 +15,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::HttpBody;
-use axum::extract::ConnectInfo;
 use axum::http::{HeaderValue, Request, Response, header};
 use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -30,7 +29,7 @@ use tokio::task::JoinSet;
 pub(super) use connection::{CLIENT_TIMEOUT, HttpConnection};
 pub(super) use registry::HttpConnections;
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, Client, dispatch};
 use crate::warn_sometimes;
 use socket::{TrackedBody, TrackedSocket};
 
@@ -86,7 +85,7 @@ async fn serve_connection(client: Accepted, api: Arc<Api>, router: Router, mut s
     let Accepted { stream, peer, permit, connection } = client;
     let socket = TokioIo::new(TrackedSocket::new(stream, connection.clone(), permit));
     let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| handle(request, peer, api.clone(), connection.clone(), router.clone()));
+    let service = service_fn(|request| handle(request, peer, &api, &connection, &router));
     let mut builder = http1::Builder::new();
     // hyper's own timeout for headers would also close connections that are idle between requests.
     builder.max_buf_size(BUFFER_BYTES).header_read_timeout(None);
@@ -103,19 +102,17 @@ async fn serve_connection(client: Accepted, api: Arc<Api>, router: Router, mut s
 }
 
 async fn handle(
-    mut request: Request<Incoming>,
+    request: Request<Incoming>,
     peer: SocketAddr,
-    api: Arc<Api>,
-    connection: Arc<HttpConnection>,
-    router: TowerToHyperService<Router>,
+    api: &Arc<Api>,
+    connection: &Arc<HttpConnection>,
+    router: &TowerToHyperService<Router>,
 ) -> Result<Response<TrackedBody>, Infallible> {
     let memory = Arc::new(api.engine.memory.reservation());
     let is_exempt = matches!(request.uri().path(), "/-/healthy" | "/-/ready" | "/v1/status");
-    let response = if api.connections.begin_request(&connection, memory.clone(), is_exempt) {
-        let extensions = request.extensions_mut();
-        extensions.insert(ConnectInfo(peer));
-        extensions.insert(super::Client { api: api.clone(), connection: connection.clone(), memory: memory.clone() });
-        router.call(request).await?
+    let response = if api.connections.begin_request(connection, memory.clone(), is_exempt) {
+        let client = Client { api: api.clone(), connection: connection.clone(), memory: memory.clone() };
+        dispatch::respond(request, peer.ip(), client, router).await
     } else {
         let cap = api.app.settings.limits.http_connections;
         let message = format!("{cap} requests are in progress (limits.http_connections); try again");
@@ -126,5 +123,5 @@ async fn handle(
     if length > SMALL_BODY {
         memory.force_at_least(length);
     }
-    Ok(response.map(|body| TrackedBody::new(body, connection)))
+    Ok(response.map(|body| TrackedBody::new(body, connection.clone())))
 }

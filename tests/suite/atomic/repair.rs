@@ -45,6 +45,11 @@ fn lists_counters(daemon: &Daemon) {
     assert_eq!(list("*tres")[0]["fields"], json!({"diesel": 0.5}));
     assert_expires_in(&list("*tres")[0], 3600);
     assert_refused(daemon.get("/v1/counters?pattern=a"), 400, "invalid_request");
+    assert_refused(daemon.get("/v1/counters?next=stock:7"), 400, "invalid_request");
+    let first = || ok(daemon.get("/v1/counters?name=stock:*&limit=1"))["counters"][0]["name"].clone();
+    assert_eq!(first(), "stock:*[é");
+    ok(post(daemon, "/v1/counters/stock:!/incr", json!({})));
+    assert_eq!(first(), "stock:!", "a new listing has the newest counters");
 }
 
 fn clears_a_limit(daemon: &Daemon) {
