@@ -30,12 +30,12 @@ use super::series::{ABSENT, Millis, Samples, Series, Sink, seconds};
 use super::source::{Reading, Request, SampleSink, Source};
 use super::{Error, Promql};
 use crate::history::CoarseNames;
-use crate::model::{Micros, Minute};
+use crate::model::Micros;
 use crate::query::Member;
 use crate::query::plan::Horizon;
 use extent::{Extent, time_of};
 use measure::{Figure, Measure};
-use select::{Family, gone_from};
+use select::{Family, Scope, gone_from};
 
 /// What sampling takes for each bucket: its time, its window and a few values.
 const BYTES_PER_SAMPLE: usize = 128;
@@ -71,8 +71,8 @@ impl Stored<'_> {
         self.promql.engine.check_buckets(self.buckets.fetch_add(more, Relaxed) + more)
     }
 
-    /// The extent for a request with windows of this length, and the minutes in which to look for its series.
-    async fn extent(&self, request: &Request<'_>, length: Millis) -> Result<(Extent, Range<Minute>), Error> {
+    /// The extent for a request with windows of this length, and where to look for its series.
+    async fn extent(&self, request: &Request<'_>, length: Millis) -> Result<(Extent, Scope), Error> {
         let engine = &self.promql.engine;
         let (horizon, last_flush, coarse) = match self.horizon.get() {
             Some(known) => known,
@@ -83,16 +83,16 @@ impl Stored<'_> {
         };
         let span = request.grid.start - length..request.grid.end();
         let mut horizon = horizon.clone();
+        let prefixes =
+            prefixes(engine, &self.promql.naming, &with_label_names(request.selector), request.context).await?;
         if !coarse.is_empty() {
-            let named =
-                prefixes(engine, &self.promql.naming, &with_label_names(request.selector), request.context).await?;
-            let is_named = |prefix: &str| named.iter().any(|own| own.starts_with(prefix) || prefix.starts_with(own));
+            let is_named = |prefix: &str| prefixes.iter().any(|own| own.starts_with(prefix) || prefix.starts_with(own));
             horizon = horizon.complete_only_from(coarse.complete_from(is_named));
         }
         let extent = Extent::new(horizon, *last_flush, span.start);
         extent.note_gaps(&span, request.context);
         let minutes = extent.bucket_at(span.start - 1).start..extent.bucket_at(span.end).end;
-        Ok((extent, minutes))
+        Ok((extent, Scope { prefixes, minutes }))
     }
 
     /// Gives each series' value at the end of each bucket in some windows.
@@ -143,7 +143,7 @@ impl Stored<'_> {
 impl Source for Stored<'_> {
     async fn read(&self, request: Request<'_>, reading: Reading<'_>, sink: &mut Sink<'_>) -> Result<(), Error> {
         let Request { context, grid, .. } = request;
-        let (extent, minutes) =
+        let (extent, scope) =
             self.extent(&request, if let Reading::Window(call) = reading { call.length } else { 0 }).await?;
         let direct = |call: &WindowCall, part| Measure::of(call.function, part, call.length);
         let can_sum = |part, member: &Member| match (reading, part) {
@@ -156,7 +156,7 @@ impl Source for Stored<'_> {
         };
 
         let (mut held, ends) = (context.hold(), Vec::from_iter(grid.times()));
-        let families = self.select(&request, minutes, can_sum, &mut held).await?;
+        let families = self.select(&request, scope, can_sum, &mut held).await?;
         if let Some(labels) = self.promql.naming.up(request.selector).filter(|_| families.is_empty()) {
             return sink(Series { labels, values: up::values(&extent, reading, &ends, context)? });
         }
@@ -185,9 +185,9 @@ impl Source for Stored<'_> {
     }
 
     async fn samples(&self, request: Request<'_>, length: Millis, sink: &mut SampleSink<'_>) -> Result<(), Error> {
-        let ((extent, minutes), mut held) = (self.extent(&request, length).await?, request.context.hold());
+        let ((extent, scope), mut held) = (self.extent(&request, length).await?, request.context.hold());
         let window = request.grid.start - length..request.grid.start;
-        for family in self.select(&request, minutes, |_, _| false, &mut held).await? {
+        for family in self.select(&request, scope, |_, _| false, &mut held).await? {
             self.sample(family, &extent, std::slice::from_ref(&window), request.context, sink).await?;
         }
         Ok(())
@@ -206,8 +206,11 @@ impl Source for Stored<'_> {
         // One bound, so that timers merge whatever buckets their rules list.
         let selector = request.selector.with_equal(BOUND, "+Inf");
         let (request, context) = (Request { selector: &selector, ..request }, request.context);
-        let ((extent, minutes), mut held) = (self.extent(&request, length).await?, context.hold());
-        let mut families = self.select(&request, minutes, |_, _| true, &mut held).await?;
+        let ((extent, scope), mut held) = (self.extent(&request, length).await?, context.hold());
+        if !self.has_timers(&scope)? {
+            return Ok(false);
+        }
+        let mut families = self.select(&request, scope, |_, _| true, &mut held).await?;
         let (Some(mut family), None) = (families.pop(), families.pop()) else { return Ok(false) };
         if family.metric.part != Part::Buckets {
             return Ok(false);

@@ -14,7 +14,6 @@ use crate::model::{Kind, Minute, Series, Step};
 use crate::promql::context::Held;
 use crate::promql::labels::{Grouping, Labels, NAME};
 use crate::promql::naming::{Metric, Part, TYPE, with_label_names};
-use crate::promql::prefixes::prefixes;
 use crate::promql::selector::Selector;
 use crate::promql::source::Request;
 use crate::promql::{Error, Promql};
@@ -43,16 +42,32 @@ pub struct Family {
 /// A metric, and its stored series that match.
 type Found = (Metric, Vec<Member>);
 
+/// The parts of the index that can have a selector's series, and the minutes in which they must be there.
+pub struct Scope {
+    pub prefixes: Vec<String>,
+    pub minutes: Range<Minute>,
+}
+
 impl Stored<'_> {
-    /// Of the series that are there in `minutes`. Those that `can_sum` are summed as the request allows.
+    /// For a selector with an exact name. It costs far less than a search.
+    pub(super) fn has_timers(&self, scope: &Scope) -> Result<bool, Error> {
+        for name in scope.prefixes.iter().filter_map(|prefix| Series::name_of_prefix(prefix)) {
+            if !self.promql.engine.list(Series::untagged(name, Kind::Timer).text(), None, 1)?.series.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The series in `scope` that match. Those that `can_sum` are summed as the request allows.
     pub(super) async fn select(
         &self,
         request: &Request<'_>,
-        minutes: Range<Minute>,
+        scope: Scope,
         can_sum: impl Fn(Part, &Member) -> bool,
         held: &mut Held<'_>,
     ) -> Result<Vec<Family>, Error> {
-        let mut found = self.search(request, minutes, held).await?;
+        let mut found = self.search(request, scope, held).await?;
         settle_clashes(&mut found, request);
         let mut families = IndexMap::<_, (Metric, IndexMap<String, (Labels, Group)>)>::new();
         let mut key = String::new();
@@ -105,7 +120,7 @@ impl Stored<'_> {
     async fn search(
         &self,
         request: &Request<'_>,
-        minutes: Range<Minute>,
+        Scope { prefixes, minutes }: Scope,
         held: &mut Held<'_>,
     ) -> Result<Vec<Found>, Error> {
         let (engine, naming, selector) = (&self.promql.engine, &self.promql.naming, with_label_names(request.selector));
@@ -114,7 +129,7 @@ impl Stored<'_> {
         let hours = hours_of(&minutes, STAYS.max(engine.longest_hold(&mapping)));
         let mut matches =
             Matches { promql: self.promql, selector: &selector, mapping, minutes, by_name: BTreeMap::new() };
-        for prefix in prefixes(engine, naming, &selector, request.context).await? {
+        for prefix in prefixes {
             let mut search = SeriesSearch::new(IndexFilter { prefix, substrings: substrings.clone() }, hours.clone())
                 .without_silent();
             while let Some(page) = engine.search(&mut search, SERIES_PER_PAGE)? {
