@@ -12,15 +12,13 @@ use super::keys::{Keys, SeriesKeys};
 use super::{RedisHistory, values};
 use crate::history::block::{BlockId, ReadRequest, add_part};
 use crate::history::{ColumnVisitor, HistoryReader, HistoryUpkeep, IndexEntry, Usage};
-use crate::model::{Column, Coverage, Current, Detail, Kind, Retention, SECOND, Series, Step};
+use crate::model::{Column, Coverage, Current, Detail, Kind, Retention, Series, Step};
 use crate::store::Error;
 use crate::store::redis::call::{Call, parse};
 
 /// A plain key counts as 1, and a head or a block as [`BLOCK_WEIGHT`], for its size.
 const WEIGHT_PER_PIPELINE: usize = 16_000;
 const BLOCK_WEIGHT: usize = 16;
-/// How long after it leaves its window a plain key is usually still there.
-const COMPACTION_LAG: i64 = 3700 * SECOND;
 /// How many buckets are looked for in plain keys, for a counter that only an application writes.
 const MAX_UNLISTED_KEYS: u32 = 25_000;
 
@@ -132,7 +130,7 @@ impl HistoryReader for RedisHistory {
     ) -> Result<(), Error> {
         self.ensure_upgraded()?;
         let now = self.now();
-        let recent = self.window.buckets(step, now.trusted - COMPACTION_LAG).start.max(buckets.start)..buckets.end;
+        let recent = self.window.buckets(step, now.trusted).start.max(buckets.start)..buckets.end;
         let read = |(position, entry): (usize, &&IndexEntry)| {
             let (keys, mut plain) = (self.keys.of(entry.series.borrowed()), Runs::default());
             if keys.kind == Kind::Counter {

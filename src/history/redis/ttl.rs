@@ -7,6 +7,9 @@ use crate::history::block::BlockId;
 use crate::model::{Bucket, MAX_AHEAD, Micros, Retention, SECOND, Step};
 use crate::settings::PlainKeys;
 
+/// A head is compacted within this long of a write.
+const COMPACTION_LAG: Micros = 3700 * SECOND;
+
 pub(super) fn seconds(length: Micros) -> i64 {
     (length + SECOND - 1) / SECOND
 }
@@ -50,7 +53,9 @@ impl PlainWindow {
         self.end_of(bucket) > now.trusted
     }
 
+    /// Where to look for keys that only an application has written. The last may have come just before its
+    /// bucket left the window, and the next compaction must still find it.
     pub fn buckets(self, step: Step, now: Micros) -> Range<u32> {
-        step.bucket_at(now - self.0[step as usize]).index..step.bucket_at(now + MAX_AHEAD).index + 1
+        step.bucket_at(now - COMPACTION_LAG - self.0[step as usize]).index..step.bucket_at(now + MAX_AHEAD).index + 1
     }
 }

@@ -84,14 +84,16 @@ fn a_plain_key_goes_into_a_block_with_what_an_application_added() {
     pipeline.store("hits:2|c", now);
     redis.run::<()>(&["INCRBY", "metrics:hits:minute:202701011043", "10"]);
     redis.run::<()>(&["INCRBY", "metrics:hits:minute:202701011120", "5"]);
+    // This one leaves redis.plain_keys before the next compaction.
+    redis.run::<()>(&["INCRBY", "metrics:hits:minute:202701010850", "7"]);
     let minutes = || redis.run::<Vec<String>>(&["KEYS", "metrics:hits:minute:*"]).len();
     compact(&pipeline, now + HOUR);
-    assert_eq!(minutes(), 2, "both are still within redis.plain_keys");
+    assert_eq!(minutes(), 2, "the others are still within redis.plain_keys");
     compact(&pipeline, now + 5 * HOUR);
     assert_eq!((minutes(), redis.run::<u32>(&["GET", "metrics:hits:hour:2027010110"])), (0, 2));
-    let values = ["2027-01-01T10:43:00Z", "2027-01-01T11:20:00Z"]
+    let values = ["2027-01-01T08:50:00Z", "2027-01-01T10:43:00Z", "2027-01-01T11:20:00Z"]
         .map(|time| pipeline.point("hits", Step::Minute, at(time), now + 5 * HOUR)["value"].clone());
-    assert_eq!(values, [12, 5]);
+    assert_eq!(values, [7, 12, 5]);
 }
 
 #[test]
