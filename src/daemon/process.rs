@@ -32,14 +32,15 @@ pub(super) fn fit_connections_to_file_limit(limits: &mut Limits) {
 }
 
 /// Makes glibc return large blocks to the kernel when they are freed. By default it raises its mmap threshold up to
-/// 32 MiB, and then keeps the memory of every table that has been outgrown.
+/// 32 MiB, and then keeps the memory of every table that has been outgrown. A heap keeps up to 4 MiB free, so that
+/// a query does not fault its buffers in again for each window that it reads.
 pub(super) fn fix_malloc_thresholds() {
     // SAFETY: both calls only set numbers in the allocator, and no other thread runs yet.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }
 
