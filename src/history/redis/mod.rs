@@ -6,6 +6,7 @@
 mod ahead;
 mod apply;
 mod audit;
+mod backfill;
 mod compact;
 mod edit;
 mod evictions;

@@ -8,7 +8,7 @@ use redis::Cmd;
 
 use super::keys::{Keys, Partition};
 use super::ttl::{PlainWindow, index_ttl, plain_ttl, seconds};
-use super::{RedisHistory, compact, head};
+use super::{RedisHistory, backfill, compact, head};
 use crate::clock::Now;
 use crate::history::series_cache::SeriesCache;
 use crate::history::targets::{TargetBuckets, TargetFinder};
@@ -149,8 +149,8 @@ impl PartBuilder {
         entries: impl Iterator<Item = Entry<'e>>,
         cache: &mut SeriesCache,
     ) -> Call {
-        let mut part = Part::default();
-        entries.for_each(|entry| self.push(&mut part, partition, entry, cache));
+        let (writes, mut part) = (backfill::writes_of(&entries.collect::<Vec<_>>()), Part::default());
+        writes.iter().for_each(|write| self.push(&mut part, partition, write, cache));
         part.end_write();
         let mut call = partition.marked_call(&APPLY, &self.marks, 2 + part.keys.args_iter().len(), |call| {
             let mut call = call.arg(&marker.key).arg(partition.heads());
@@ -164,7 +164,14 @@ impl PartBuilder {
         call
     }
 
-    fn push<'e>(&mut self, part: &mut Part<'e>, partition: &Partition, entry: Entry<'e>, cache: &mut SeriesCache) {
+    fn push<'e>(
+        &mut self,
+        part: &mut Part<'e>,
+        partition: &Partition,
+        write: &'e backfill::Write,
+        cache: &mut SeriesCache,
+    ) {
+        let entry = write.entry();
         let (Some(buckets), Ok(kind)) = (self.finder.find(&entry), Value::kind_of(entry.value)) else { return };
         let decoded = if kind.is_sketch() { None } else { Value::decode(entry.value).ok() };
         if matches!(decoded, Some(Value::Counter(number)) if !number.fits()) {
@@ -173,6 +180,7 @@ impl PartBuilder {
         // A restore or a rename brings long runs of one series' buckets, which are then one write.
         let is_frame = || {
             kind.is_sketch()
+                || write.is_superseded
                 || kind == Kind::Counter
                     && !buckets.steps.iter().any(|step| self.window.is_plain(step.bucket_of(buckets.minute), self.now))
         };
@@ -195,7 +203,7 @@ impl PartBuilder {
         let (head_suffix, new_minute) = (Keys::head_suffix(kind), EACH_NEW_BUCKET * u8::from(written != minute));
         partition.stem(entry.series, &mut self.key);
         match decoded {
-            Some(Value::Gauge(gauge)) => {
+            Some(Value::Gauge(gauge)) if !write.is_superseded => {
                 // The script knows only readings. A bucket with more only sets the present value there, and follows as a frame.
                 let own_steps = if !gauge.is_plain() {
                     Steps::from_bits(0)
