@@ -12,8 +12,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import rig
-from atomic import fetch
 from storage import LETTERS, MIX, RANDOM, values
+
+from atomic import fetch
 
 
 def commands_cpu_seconds() -> float:

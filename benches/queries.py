@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import rig
-from history import Week
 from paths import daemon_on, report
+from week import Week
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 #: The embedded store starts to compact a backfill within this many seconds.
@@ -62,7 +62,9 @@ QUERIES = [
     Query("Counters, a day by minute", SUMS % "rate(requests[5m])", DAY, MINUTE, native="name=requests&by=service"),
     Query("7 days by hour", SUMS % "increase(requests[1h])", 7 * DAY, HOUR, native="name=requests&by=service"),
     Query("7 days by `10m`, over `10m15s`", SUMS % "rate(requests[10m15s])", 7 * DAY, 10 * MINUTE, 0.05),
-    Query("Their one sum, 7 days by minute", "sum(increase(requests[1m]))", 7 * DAY, MINUTE, native="name=requests&by="),
+    Query(
+        "Their one sum, 7 days by minute", "sum(increase(requests[1m]))", 7 * DAY, MINUTE, native="name=requests&by="
+    ),
     Query("A ratio of two sums, a day by minute", ERRORS, DAY, MINUTE),
     Query("`topk(10)`, a day by minute", "topk(10, rate(requests[5m]))", DAY, MINUTE),
     Query("Gauges, a day by minute", SUMS % "depth", DAY, MINUTE, native="name=depth&by=service"),
