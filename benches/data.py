@@ -71,8 +71,8 @@ def add_counters(daemon: rig.Daemon, count: int) -> None:
         fetch(daemon.http_port, "/v1/counters", json.dumps({"increments": increments}).encode())
 
 
-def flood(series: int) -> Iterator[str]:
-    return (f"flood:1|c|#id:{RANDOM.getrandbits(64):x}" for _ in range(series))
+def flood(series: int, letter: str) -> Iterator[str]:
+    return (f"flood:1|{letter}|#id:{RANDOM.getrandbits(64):x}" for _ in range(series))
 
 
 def measure(binary: str, scale: int, file: str) -> None:
@@ -89,12 +89,13 @@ def measure(binary: str, scale: int, file: str) -> None:
             target.run("backup", "backup", f"{file}.again", "--yes")
             target.run("delete an hour", "delete", "deep", "--from", str(now - 9000), "--to", str(now - 5400), "--yes")
             target.run("rename", "rename", "deep", "moved", "--yes")
-            target.run("merge", "rename", "moved", "--drop-tags", "id", "--merge-gauges", "--yes")
-            for label, arguments in [
-                ("fold a flood", ["rename", "flood", "one", "--drop-tags", "id"]),
-                ("delete a flood", ["delete", "flood"]),
+            target.run("merge", "rename", "moved", "--drop-tags", "id", "--yes")
+            for label, letter, arguments in [
+                ("fold a flood", "c", ["rename", "flood", "one", "--drop-tags", "id"]),
+                ("fold gauges", "g", ["rename", "flood", "one", "--drop-tags", "id"]),
+                ("delete a flood", "c", ["delete", "flood"]),
             ]:
-                target.daemon.send(flood(10_000 * scale))
+                target.daemon.send(flood(10_000 * scale, letter))
                 target.daemon.settle()
                 target.run(label, *arguments, "--yes")
 

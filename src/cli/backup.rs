@@ -184,6 +184,9 @@ pub fn backup(args: BackupArgs) -> CommandResult {
 }
 
 pub fn restore(args: RestoreArgs) -> CommandResult {
+    if args.file == Path::new("-") {
+        return Err("a backup is checked before it is restored, so it cannot be piped; save it to a file first".into());
+    }
     let (file, target) = (BackupFile::verify(&args.file)?, args.store.target()?);
     let options = RestoreOptions { merge: args.merge, shorten: args.shorten, is_dry_run: args.consent.dry_run };
     print_stdout(wrapped(&format!(
@@ -191,8 +194,9 @@ pub fn restore(args: RestoreArgs) -> CommandResult {
         describe(&file)?,
         target.describe()?
     )))?;
-    if options.is_dry_run {
-        target.restore(&file, options)?;
+    // A store that will refuse says so before the question.
+    if options.is_dry_run || !args.consent.yes {
+        target.restore(&file, RestoreOptions { is_dry_run: true, ..options })?;
     }
     if !args.consent.ask("Restore?")? {
         return Ok(ExitCode::SUCCESS);

@@ -47,7 +47,7 @@ impl SumProgress {
 }
 
 impl GaugeSums<'_> {
-    /// Does one bounded step of `edit`. Gives the number of gauges that it has added up, or `None` after the last step.
+    /// Does one bounded step of `edit`. Gives the number of gauges that it has dealt with, or `None` after the last step.
     pub fn step(&self, edit: &Edit, progress: &mut SumProgress) -> Result<Option<usize>, Error> {
         let SumProgress { rename, scan, groups, sum, unsent, unsent_bytes } = progress;
         let Some(staging) = rename.staging(Kind::Gauge) else { return Ok(None) };
@@ -73,8 +73,8 @@ impl GaugeSums<'_> {
             self.editor.add_buckets(edit, std::mem::take(unsent), self.clock.read(Micros::MAX))?;
             *unsent_bytes = 0;
         } else if let Some((target, gauges)) = groups.pop_first() {
-            *sum =
-                self.begin(&target, gauges)?.map(|(has_target, sum)| (staged_sum(staging, &target, has_target), sum));
+            let Some((has_target, begun)) = self.begin(&target, gauges)? else { return Ok(Some(1)) };
+            *sum = Some((staged_sum(staging, &target, has_target), begun));
         } else {
             return Ok(None);
         }

@@ -75,6 +75,8 @@ impl World {
                     on_each_server(&self.backend, &["SAVE"]);
                     add_up(&mut self.samples, name, new, now() + 60);
                 }
+                // Of two sums in one minute, the one that is moved arrives later.
+                self.samples.sort_by_key(|sample| sample.name == name);
                 for sample in self.samples.iter_mut().filter(|sample| sample.name == name) {
                     (sample.name, sample.id) = (new, sample.id.filter(|_| !drops));
                 }

@@ -113,6 +113,8 @@ fn a_store_that_is_in_use_takes_a_backup_only_on_request() {
     daemon.send("hits:1|c");
     await_eq(|| daemon.total("hits", "day")["value"].clone(), 1);
     run(&daemon.setup, &["restore", &file, "--yes"], 1, "not empty");
+    run(&daemon.setup, &["restore", &file], 1, "not empty");
+    run(&daemon.setup, &["restore", "-"], 1, "save it to a file");
     run(&daemon.setup, &["restore", &file, "--merge", "--yes"], 0, "Restored");
     assert_eq!(daemon.total("hits", "day")["value"], 6);
 
