@@ -61,7 +61,15 @@ impl SeriesKeys {
 
     /// `suffix` is from [`Keys::bucket_suffix`]. Only in format 1 did other types than counters have these.
     pub fn plain(&self, suffix: &str) -> String {
-        [&self.stem, suffix, Keys::kind_suffix(self.kind)].concat()
+        let mut key = String::new();
+        self.write_plain(suffix, &mut key);
+        key
+    }
+
+    /// Writes that key over `key`.
+    pub fn write_plain(&self, suffix: &str, key: &mut String) {
+        key.clone_from(&self.stem);
+        key.extend([suffix, Keys::kind_suffix(self.kind)]);
     }
 }
 

@@ -16,6 +16,7 @@ mod index;
 mod keys;
 mod ledger;
 mod part;
+mod plain_keys;
 mod read;
 mod ttl;
 mod upgrade;

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis::Value as Reply;
 
 use super::head::{Head, Runs};
-use super::keys::{Keys, SeriesKeys};
+use super::keys::SeriesKeys;
+use super::plain_keys::PlainKeyNames;
 use super::{RedisHistory, values};
 use crate::history::block::{BlockId, ReadRequest, add_part};
 use crate::history::{ColumnVisitor, HistoryReader, HistoryUpkeep, IndexEntry, Usage};
@@ -17,7 +18,7 @@ use crate::store::Error;
 use crate::store::redis::call::{Call, parse};
 
 /// A plain key counts as 1, and a head or a block as [`BLOCK_WEIGHT`], for its size.
-const WEIGHT_PER_PIPELINE: usize = 16_000;
+pub(super) const WEIGHT_PER_PIPELINE: usize = 16_000;
 const BLOCK_WEIGHT: usize = 16;
 /// How many buckets are looked for in plain keys, for a counter that only an application writes.
 const MAX_UNLISTED_KEYS: u32 = 25_000;
@@ -40,10 +41,10 @@ struct SeriesRead {
 struct ColumnReader<'a> {
     history: &'a RedisHistory,
     request: ReadRequest,
-    suffixes: foldhash::HashMap<u32, String>,
+    plain_keys: PlainKeyNames,
     columns: [Column; 4],
-    /// Series whose head names plain keys that were not read.
-    again: Vec<SeriesRead>,
+    /// A series comes back here if its head names plain keys that were not read.
+    pending: Vec<SeriesRead>,
 }
 
 impl ColumnReader<'_> {
@@ -59,13 +60,9 @@ impl ColumnReader<'_> {
                 let mut call = Call::new("MGET", read.keys.slot).arg(read.keys.head());
                 call = self.blocks(read.keys.kind).fold(call, |call, id| call.arg(read.keys.block(id)));
                 weight += BLOCK_WEIGHT * call.command.args_iter().len();
-                for index in read.plain.within(self.request.buckets.clone()).flatten() {
-                    let suffix = self
-                        .suffixes
-                        .entry(index)
-                        .or_insert_with(|| Keys::bucket_suffix(self.request.step.bucket(index)));
-                    (call, weight) = (call.arg(read.keys.plain(suffix)), weight + 1);
-                }
+                let buckets = || read.plain.within(self.request.buckets.clone()).flatten();
+                self.plain_keys.add(&mut call, &read.keys, buckets());
+                weight += buckets().count();
                 calls.push(call);
                 sent.push(read);
             }
@@ -85,7 +82,7 @@ impl ColumnReader<'_> {
         let (Head { entries, plain }, before) = (head.unwrap_or_default(), read.plain.clone());
         plain[request.step as usize].within(request.buckets.clone()).for_each(|run| read.plain.insert(run));
         if read.plain != before {
-            return self.again.push(read);
+            return self.pending.push(read);
         }
         let (mut found, mut blocks, mut parts) = (found[1..].iter(), Vec::new(), Vec::new());
         for (id, found) in self.blocks(kind).zip(&mut found) {
@@ -131,27 +128,31 @@ impl HistoryReader for RedisHistory {
         self.ensure_upgraded()?;
         let now = self.now();
         let recent = self.window.buckets(step, now.trusted).start.max(buckets.start)..buckets.end;
-        let read = |(position, entry): (usize, &&IndexEntry)| {
-            let (keys, mut plain) = (self.keys.of(entry.series.borrowed()), Runs::default());
-            if keys.kind == Kind::Counter {
-                plain.insert(recent.clone());
-                if entry.is_unlisted() {
-                    plain.insert(buckets.start.max(buckets.end.saturating_sub(MAX_UNLISTED_KEYS))..buckets.end);
-                }
-            }
-            SeriesRead { position, keys, plain }
+        let read = |(position, entry): (usize, &&IndexEntry)| SeriesRead {
+            position,
+            keys: self.keys.of(entry.series.borrowed()),
+            plain: Runs::default(),
         };
+        let (mut reads, mut listed) = (Vec::from_iter(series.iter().enumerate().map(read)), Vec::new());
+        for (read, entry) in reads.iter_mut().zip(series).filter(|(read, _)| read.keys.kind == Kind::Counter) {
+            if entry.is_unlisted() {
+                read.plain.insert(recent.clone());
+                read.plain.insert(buckets.start.max(buckets.end.saturating_sub(MAX_UNLISTED_KEYS))..buckets.end);
+            } else {
+                listed.push((&read.keys, &mut read.plain));
+            }
+        }
+        self.find_plain_keys(&mut listed, (step, recent), now.wall)?;
         let (request, columns) = (
             ReadRequest { step, buckets: buckets.clone(), detail, now: now.wall },
             Kind::ALL.map(|kind| Column::new(kind, detail)),
         );
         let mut reader =
-            ColumnReader { history: self, request, suffixes: Default::default(), columns, again: Vec::new() };
-        reader.read(series.iter().enumerate().map(read), visit)?;
-        while let again = std::mem::take(&mut reader.again)
-            && !again.is_empty()
+            ColumnReader { history: self, request, plain_keys: PlainKeyNames::new(step), columns, pending: reads };
+        while let reads = std::mem::take(&mut reader.pending)
+            && !reads.is_empty()
         {
-            reader.read(again.into_iter(), visit)?;
+            reader.read(reads.into_iter(), visit)?;
         }
         Ok(())
     }

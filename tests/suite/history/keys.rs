@@ -97,6 +97,21 @@ fn a_plain_key_goes_into_a_block_with_what_an_application_added() {
 }
 
 #[test]
+fn a_long_range_has_the_plain_keys_that_no_head_names() {
+    let backend = Backend::redis();
+    let (opened, redis, now) = (backend.open(|_| {}), server(&backend), at("2027-01-01T10:43:10Z"));
+    let mut pipeline = Pipeline::new(&opened);
+    pipeline.store("own:1|c\nshared:1|c", now - HOUR);
+    pipeline.store("own:2|c\nshared:2|c", now);
+    redis.run::<()>(&["INCRBY", "metrics:shared:minute:202701011010", "5"]);
+    let sum = |name| {
+        let series = pipeline.query(name, Step::Minute, now - HOUR..now, now);
+        series[0]["points"].as_array().unwrap().iter().filter_map(|point| point["value"].as_i64()).sum::<i64>()
+    };
+    assert_eq!(["own", "shared"].map(sum), [3, 8]);
+}
+
+#[test]
 fn a_head_does_not_grow_with_the_number_of_flushes() {
     let backend = Backend::redis();
     let (opened, start) = (backend.open(|_| {}), at("2027-01-01T00:00:00Z"));
