@@ -3,6 +3,7 @@
 
 Both get the same history, which ends now. VictoriaMetrics is fully merged, and its cache is off. The run fails
 if the two disagree on an answer. A figure is the median of several queries, and includes Redis' CPU time.
+It needs Debian's victoria-metrics.
 """
 
 import argparse
