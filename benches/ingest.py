@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the CPU that a statsd line costs tallyd, beside other servers, and checks tallyd's totals.
 
-Each server has one core, and the sender another. Prints the median of the runs as a Markdown table.
+tallyd has its default settings. Each server has one core, and the sender another. Prints the median of the runs as a Markdown table.
 """
 
 import argparse
@@ -27,7 +27,7 @@ WARM_UP = 4
 SENDER_CORE, *_, SERVER_CORE = sorted(os.sched_getaffinity(0))
 PINNED = ["taskset", "-c", str(SERVER_CORE)]
 UNPINNED = ["taskset", "-c", f"{SENDER_CORE}-{SERVER_CORE}"]
-COLLECTD = """Hostname "bench"\nInterval {flush}\nBaseDir "."\nPIDFile "pid"\nLoadPlugin statsd
+COLLECTD = """Hostname "bench"\nInterval 10\nBaseDir "."\nPIDFile "pid"\nLoadPlugin statsd
 <Plugin statsd>\nHost "127.0.0.1"\nPort "{port}"\n</Plugin>\n"""
 
 
@@ -114,7 +114,7 @@ def ask(daemon: rig.Daemon, path: str, end: float) -> None:
 def run_tallyd(options: argparse.Namespace, workload: Workload, payloads: list[Payload]) -> Result:
     with ExitStack() as stack:
         others = [stack.enter_context(rig.redis())] if options.redis else []
-        flags = ["--unixgram", "unixgram", "--unix", "unix", "--flush-interval", f"{options.flush}s"]
+        flags = ["--unixgram", "unixgram", "--unix", "unix"]
         flags += [*(f"--store={redis.url}" for redis in others), *shlex.split(options.flags)]
         wrapper, threads = PINNED if workload.readers == 1 else UNPINNED, str(workload.readers)
         daemon = stack.enter_context(rig.tallyd(options.binary, *flags, wrapper=wrapper, ingest__threads=threads))
@@ -134,11 +134,11 @@ def run_tallyd(options: argparse.Namespace, workload: Workload, payloads: list[P
 
 
 @contextmanager
-def collectd(flush: int) -> Iterator[Callable[[int], list[str]]]:
+def collectd() -> Iterator[Callable[[int], list[str]]]:
     with tempfile.NamedTemporaryFile("w") as config:
 
         def command(port: int) -> list[str]:
-            Path(config.name).write_text(COLLECTD.format(flush=flush, port=port))
+            Path(config.name).write_text(COLLECTD.format( port=port))
             return ["collectd", "-f", "-C", config.name]
 
         yield command
@@ -180,12 +180,12 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="measure no peer")
     parser.add_argument("--redis", action="store_true", help="store in Redis, and count its CPU too")
     parser.add_argument("--flags", default="", help="more flags for tallyd")
-    parser.add_argument("--flush", type=int, default=10, help="seconds")
+    
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     os.sched_setaffinity(0, {SENDER_CORE})
-    with collectd(options.flush) as packaged:
+    with collectd() as packaged:
         tag_readers = named(options.dogstatsd_peer)
         peers = named(options.peer) | tag_readers
         if not peers and not options.alone and shutil.which("collectd"):

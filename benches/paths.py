@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import rig
+import workloads
 
 KINDS = ("counter", "gauge", "timer", "set")
 RANDOM = random.Random(1)
@@ -111,34 +112,23 @@ def bare(redis: rig.Redis, commands: list[list[object]]) -> float:
     return milliseconds(exchange)
 
 
-def redis_cost(binary: str) -> None:
-    """Redis' CPU for one flush of one series, over thirty flushes, compaction included."""
-    count, flushes = 5000, 30
-    with rig.redis() as redis:
-        steps = ("minute:202701010000", "hour:2027010100", "day:20270101")
-        keys = [f"metrics:counter.requests;env=prod;route=/v1/items/{n}:{step}" for n in range(count) for step in steps]
-        commands: list[list[object]] = [
-            words for key in keys for words in (["INCRBY", key, 1], ["EXPIRE", key, 7200, "NX"])
-        ]
-        before = redis.cpu_seconds()
-        bare(redis, commands)
-        plain = (redis.cpu_seconds() - before) / count / 5 * 1e6
-    report("pipelined INCRBY and EXPIRE NX", f"{plain:.2f} µs")
-    for kind in KINDS:
-        with daemon_on(binary, "redis", flush_interval="250ms") as (daemon, server):
+def fleet(binary: str) -> None:
+    """The share of a core that one daemon takes of Redis, with a line a second for each series, over a minute."""
+    for count in (1000, 10_000, 100_000):
+        with daemon_on(binary, "redis", flush_interval="1s") as (daemon, server):
             assert server
-            rounds = [[text for n in range(count) for text in line(kind, n, 5)] for _ in range(flushes + 1)]
-            daemon.send(rounds.pop())
-            daemon.settle()
-            before = server.cpu_seconds()
-            for lines in rounds:
-                # Just after a flush, so that each round is one batch.
-                time.sleep(0.27 - time.time() % 0.25)
-                daemon.send(lines)
-            daemon.settle()
-            cost = (server.cpu_seconds() - before) / count / flushes * 1e6
-            report(f"a {kind}'s flush", f"{cost:.2f} µs", f"{cost / plain:.2f} times")
+            lines = [workloads.mixed(series, RANDOM) for series in range(count)]
 
+            def send(seconds: int) -> list[float]:
+                for _ in range(seconds):
+                    time.sleep(1.1 - time.time() % 1)
+                    daemon.send(lines)  # noqa: B023
+                return [server.cpu_seconds(), daemon.cpu_seconds(), time.monotonic()]  # noqa: B023
+
+            # Both readings are in the middle of the 15 s over which batches are merged.
+            before = send(15 + int(7 - time.time()) % 15)
+            of_redis, of_daemon, took = (after - start for after, start in zip(send(60), before, strict=True))
+            report(f"{count:,} series", f"Redis {of_redis / took:.1%}", f"tallyd {of_daemon / took:.1%}")
 
 def moving(binary: str) -> None:
     for count in (20_000, 200_000):
@@ -169,7 +159,7 @@ def moving(binary: str) -> None:
             report(f"migration of {count:,} series to Redis", f"{took / 1000:.1f} s")
 
 
-PARTS = {part.__name__: part for part in (idle, scrape, queries, redis_cost, moving)}
+PARTS = {part.__name__: part for part in (idle, scrape, queries, fleet, moving)}
 
 if __name__ == "__main__":
     for part in sys.argv[2:] or PARTS:

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 WORDS = ["billing", "catalog", "gateway", "ledger", "mailer", "media", "orders", "profile", "ranker", "stock"]
 LINES = 400_000
@@ -43,11 +44,11 @@ def sample(series: int, stem: str, rng: random.Random) -> str:
     return f"seen.{stem}:user{rng.randrange(5000)}|s"
 
 
-def each(series: int, line: Callable[[int, random.Random], str]) -> Lines:
+def each(series: int, line: Callable[[int, random.Random], str], more: int = LINES) -> Lines:
     """Every series once, and then random ones."""
 
     def lines(rng: random.Random) -> list[str]:
-        order = [*range(series), *rng.choices(range(series), k=LINES)]
+        order = [*range(series), *rng.choices(range(series), k=more)]
         rng.shuffle(order)
         return [line(number, rng) for number in order]
 
@@ -58,15 +59,22 @@ def counter(series: int, _: random.Random) -> str:
     return f"count.{name(series)}:1|c"
 
 
+def mixed(series: int, rng: random.Random) -> str:
+    return sample(series, name(series), rng)
+
+
 def tagged(series: int, rng: random.Random) -> str:
     return f"{sample(series, WORDS[series % 10], rng)}|#env:prod,host:web-{series % 50},route:/v1/items/{series}"
 
 
+@cache
+def long_tags(series: int) -> list[str]:
+    return [f"{word}_label:{word}-value-{series * (place + 1) % 9973}" for place, word in enumerate(WORDS[:8])]
+
+
 def shuffled(series: int, rng: random.Random) -> str:
     """Eight long tags, in one of their 40,320 orders."""
-    tags = [f"{word}_label:{word}-value-{series * (place + 1) % 9973}" for place, word in enumerate(WORDS[:8])]
-    rng.shuffle(tags)
-    return f"count.{WORDS[series % 10]}:1|c|#{','.join(tags)}"
+    return f"count.{WORDS[series % 10]}:1|c|#{','.join(rng.sample(long_tags(series), 8))}"
 
 
 def skewed(rng: random.Random) -> list[str]:
@@ -92,12 +100,14 @@ WORKLOADS = {
     "single": Workload(COUNTERS, 100_000, payload=0, plain=True),
     "packed": Workload(COUNTERS, 1_000_000, plain=True),
     "flood": Workload(COUNTERS, 0, plain=True),
-    "mixed": Workload(each(10_000, lambda series, rng: sample(series, name(series), rng)), 500_000, plain=True),
+    "mixed": Workload(each(10_000, mixed), 500_000, plain=True),
     "tagged": Workload(each(10_000, tagged), 300_000),
+    "thin": Workload(each(100_000, mixed), 100_000, plain=True),
     "wide": Workload(each(500_000, counter), 300_000, plain=True),
     "zipf": Workload(skewed, 1_000_000, plain=True),
     "long-tags": Workload(each(10_000, lambda series, _: shuffled(series, random.Random(series))), 200_000),
-    "shuffled-tags": Workload(each(10_000, shuffled), 100_000),
+    # So many lines that none is sent twice, as a cache could learn them.
+    "shuffled-tags": Workload(each(10_000, shuffled, 2_500_000), 100_000),
     "dated": Workload(each(10_000, dated), 300_000),
     "distributions": Workload(each(10_000, distribution), 100_000),
     # At this rate no line is sent twice, so each is a new series.

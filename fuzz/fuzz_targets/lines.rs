@@ -27,8 +27,8 @@ libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
     });
     assert_eq!(first, second, "the two paths disagree");
     aggregator.flush(NOW + 60 * SECOND, |items| {
-        for item in items.seal(1, 1..=1, NOW).items() {
-            if let Item::Entry(entry) = item.unwrap() {
+        for item in items.iter() {
+            if let Item::Entry(entry) = item {
                 assert_eq!(Value::decode(entry.value).unwrap().kind(), entry.series.kind());
                 assert!(!entry.series.to_string().contains(char::is_control));
             }

@@ -7,7 +7,7 @@ use tallyd::model::{Entry, Item, Items, Series, Steps, Value};
 use tallyd::spool::{decode, encode};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    drop(decode(bytes.to_vec()));
+    drop(decode(bytes));
     let mut totals: [Option<Value>; 4] = Default::default();
     let mut add = |encoded: &[u8]| {
         let Ok(value) = Value::decode(encoded) else { return };
@@ -17,22 +17,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     add(bytes);
     add(bytes);
 
-    // Format 1, and format 2 without a dictionary.
-    for start in [&[1, 0][..], &[2, 0, 0, 0, 0, 0, 0, 0, 0, 0]] {
-        let body = [start, bytes].concat();
-        let Ok(batch) = decode([b"TLYD", &crc32fast::hash(&body).to_le_bytes(), &body[..]].concat()) else { continue };
-        for item in batch.items() {
-            if let Ok(Item::Entry(entry)) = item {
-                drop(entry.series.to_string());
-                add(entry.value);
-            }
+    for format in [1, 2] {
+        let body = [&[format, 0], bytes].concat();
+        let Ok(batch) = decode(&[b"TLYD", &crc32fast::hash(&body).to_le_bytes(), &body[..]].concat()) else { continue };
+        for entry in batch.entries() {
+            drop(entry.series.to_string());
+            add(entry.value);
         }
     }
 
-    let mut items = Items::default();
+let mut items = Items::default();
     items.push(Item::Entry(Entry { series: Series::from_text("a\x01c"), minute: 1, steps: Steps::ALL, value: bytes }));
     let batch = items.seal(1, 1..=1, 0);
-    assert_eq!(decode(encode(&batch)).unwrap().bytes, batch.bytes);
+    assert_eq!(decode(&encode(&batch)).unwrap().items, batch.items);
 
     for mut total in totals.into_iter().flatten() {
         total.encode(&mut Vec::new());

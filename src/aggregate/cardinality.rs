@@ -39,27 +39,21 @@ pub struct TagUse {
 }
 
 pub(super) fn measure(catalog: &Mutex<Catalog>, most: usize) -> Cardinality {
-    let (mut names, mut tags) = (Table::<(u64, u64)>::default(), Table::<(u32, Set)>::default());
+    let (mut names, mut tags) = (Table::<(u64, u64)>::default(), Table::<Set, u32>::default());
     let count = |catalog: &mut Catalog, id| {
         let Some(entry) = catalog.series.get(id).filter(|entry| entry.cells > 0) else { return };
         let series = Series::from_text(catalog.series.text(id));
-        let name = series.name().as_bytes();
-        let name = names.find(name, &[]).unwrap_or_else(|| names.insert(name, &[], (0, 0)));
+        let name = names.find_or_insert((), series.name(), || (0, 0));
         names[name] = (names[name].0 + 1, names[name].1 + entry.samples);
         for (key, value) in series.tags() {
-            let (key, owner) = (key.as_bytes(), name.to_le_bytes());
-            let tag = tags.find(&owner, key).unwrap_or_else(|| tags.insert(&owner, key, (name, Set::default())));
-            tags[tag].1.add(value.as_bytes());
+            let tag = tags.find_or_insert(name, key, Set::default);
+            tags[tag].add(value.as_bytes());
         }
     };
     for_each_id(catalog, |catalog| catalog.series.id_bound(), count);
     let name_use = |(_, id)| NameUse { name: names.text(id).into(), series: names[id].0, samples: names[id].1 };
-    let widest_tags = top(tags.id_bound(), most, |id| tags[id].1.unique());
-    let tag_use = |(values, id)| TagUse {
-        name: names.text(tags[id].0).into(),
-        tag: String::from_utf8_lossy(&tags.key(id)[4..]).into(),
-        values,
-    };
+    let widest_tags = top(tags.id_bound(), most, |id| tags[id].unique());
+    let tag_use = |(values, id)| TagUse { name: names.text(tags.prefix(id)).into(), tag: tags.text(id).into(), values };
     Cardinality {
         busiest: top(names.id_bound(), most, |id| names[id].1).into_iter().map(name_use).collect(),
         widest: top(names.id_bound(), most, |id| names[id].0).into_iter().map(name_use).collect(),

@@ -88,7 +88,7 @@ impl Catalog {
     }
 
     fn find(&self, series: Series<&str>) -> Option<u32> {
-        self.series.find(series.text().as_bytes(), &[])
+        self.series.find((), series.text())
     }
 
     fn is_live(&self, id: Option<u32>) -> bool {
@@ -167,7 +167,7 @@ impl Catalog {
     }
 
     fn or_insert(&mut self, found: Option<u32>, series: Series<&str>) -> u32 {
-        found.unwrap_or_else(|| self.series.insert(series.text().as_bytes(), &[], CatalogEntry::default()))
+        found.unwrap_or_else(|| self.series.insert((), series.text(), CatalogEntry::default()))
     }
 
     /// Counts a new cell of the series. The first makes it live.
@@ -216,7 +216,7 @@ impl Catalog {
             self.retired.push_back(id);
             None
         } else {
-            self.series.remove(id, self.series.key(id).len());
+            self.series.remove(id);
             Some(id)
         }
     }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::clock::Timestamps;
 use crate::exporter::Moment;
-use crate::model::{MAX_AHEAD, Micros, SECOND, Value, is_in_future};
+use crate::model::{Gauge, MAX_AHEAD, Micros, SECOND, is_in_future};
 
 /// Converts a wall time to another clock's time.
 pub(super) type Conversion = Box<dyn Fn(Micros) -> Micros + Send + Sync>;
@@ -45,8 +45,8 @@ pub(super) struct GaugeOrigin {
 pub(super) struct StampCorrection(Option<Arrival>);
 
 impl StampCorrection {
-    pub fn apply(self, value: &mut Value, origin: GaugeOrigin) {
-        let (Some(Arrival { epoch, stamp }), Value::Gauge(gauge)) = (self.0, value) else { return };
+    pub fn apply(self, gauge: &mut Gauge, origin: GaugeOrigin) {
+        let Some(Arrival { epoch, stamp }) = self.0 else { return };
         if origin.epoch == epoch && !origin.is_dated {
             let runs = gauge.relative.iter_mut().chain(&mut gauge.absolute);
             runs.filter(|run| is_in_future(stamp, run.stamp)).for_each(|run| run.stamp = stamp);

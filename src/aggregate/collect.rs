@@ -12,7 +12,7 @@ use super::shard::{Shard, VersionedMapping};
 use super::{SharedState, for_each_id};
 use crate::exporter::{Exporter, Moment};
 use crate::mapping::Mapping;
-use crate::model::{Item, Items, Series, SessionEvent, Steps, Value, second_of};
+use crate::model::{Item, Items, Series, SessionEvent, second_of};
 
 /// A batch is sealed at this size, which bounds the memory of every later stage.
 const BATCH_BYTES: usize = 2 << 20;
@@ -35,7 +35,7 @@ struct Drain<'a> {
     collector: &'a mut Collector,
     /// Takes each full batch. `None` between flushes, when values wait in [`PendingValues`] instead.
     seal: Option<&'a mut dyn FnMut(Items)>,
-    /// Gauge cells are kept until all shards are drained, and then put in their order of arrival.
+    /// Where a gauge may have several cells, they are kept until all shards are drained, and then put in order.
     gauges: Vec<ShardCell>,
     correction: StampCorrection,
     now: Moment,
@@ -104,48 +104,58 @@ impl<'a> Drain<'a> {
             self.shard_cells(&shared, shard);
         }
         let mut gauges = std::mem::take(&mut self.gauges);
-        gauges.sort_by_cached_key(|cell| (cell.series, cell.origin.epoch, cell.stamp()));
-        gauges.iter_mut().for_each(|cell| self.correction.apply(&mut cell.value, cell.origin));
+        gauges.sort_by_cached_key(|cell| {
+            (cell.series, cell.gauge().map(|own| (own.origin.epoch, own.exported().stamp())))
+        });
+        gauges.iter_mut().for_each(|cell| self.correct(cell));
         // A cell that starts with deltas continues the one before it, so the two need only one entry.
         gauges.dedup_by(|next, cell| {
-            let is_deltas = matches!(&next.value, Value::Gauge(gauge) if gauge.relative.is_some());
-            let joins = is_deltas && !cell.origin.is_dated && (next.series, next.minute) == (cell.series, cell.minute);
+            let is_same = (next.series, next.minute) == (cell.series, cell.minute);
+            let (Some(later), Some(earlier)) = (next.gauge(), cell.gauge_mut()) else { return false };
+            let joins = is_same && later.gauge.relative.is_some() && !earlier.origin.is_dated;
             if joins {
-                cell.value.merge(&next.value);
+                earlier.gauge.merge(&later.gauge);
                 cell.samples = cell.samples.wrapping_add(next.samples);
             }
             joins
         });
+
         self.write_all(&shared, &mut gauges);
         shared.catalog.lock().publish_metrics();
     }
 
+    fn correct(&self, cell: &mut ShardCell) {
+        cell.gauge_mut().into_iter().for_each(|cell| self.correction.apply(&mut cell.gauge, cell.origin));
+    }
+
     fn shard_cells(&mut self, shared: &SharedState, shard: &Mutex<Shard>) {
-        let mut dirty = std::mem::take(&mut shard.lock().dirty);
-        // Cells, series and totals were all made in the same order, so this reads memory front to back.
-        dirty.sort_unstable();
-        for ids in dirty.chunks(CELLS_PER_LOCK) {
-            let mut shard = shard.lock();
+        // Cells, series and totals were all made in the order of ids, so this reads memory front to back.
+        let mut dirty = std::mem::take(&mut shard.lock().dirty).into_ones().map(|id| id as u32).peekable();
+        while dirty.peek().is_some() {
+            let (ids, mut shard): (Vec<u32>, _) = (dirty.by_ref().take(CELLS_PER_LOCK).collect(), shard.lock());
+            let are_gauges_in_order = shard.are_gauges_in_order();
+            shard.prefetch_values(ids.iter().copied());
             shared.with_exporter_and_catalog(|exporter, catalog| {
                 for id in ids {
-                    let Some(cell) = shard.cells.get_mut(*id) else { continue };
-                    if let Value::Gauge(_) = cell.value {
-                        self.gauges.push(cell.clone());
-                    } else {
-                        self.write(exporter, catalog, cell);
-                    }
-                    cell.clear();
-                    cell.last_used = second_of(self.now.uptime);
+                    shard.drain_cell(id, second_of(self.now.uptime), |cell| {
+                        if are_gauges_in_order || cell.gauge().is_none() {
+                            self.correct(cell);
+                            self.write(exporter, catalog, cell);
+                        } else {
+                            self.gauges.push(cell.clone());
+                        }
+                    });
                 }
             });
+            shard.report_bytes();
             MutexGuard::unlock_fair(shard);
             self.seal_if_full();
         }
+
         // Taken last. Otherwise a gauge's earlier minute could be moved here meanwhile, and be written
         // after its later one.
-        let extra_cells = shard.lock().take_extra_cells();
-        let (gauges, mut others): (Vec<_>, Vec<_>) =
-            extra_cells.into_iter().partition(|cell| matches!(cell.value, Value::Gauge(_)));
+        let extra_cells = shard.lock().extra.take();
+        let (gauges, mut others): (Vec<_>, Vec<_>) = extra_cells.into_iter().partition(|cell| cell.gauge().is_some());
         self.gauges.extend(gauges);
         self.write_all(shared, &mut others);
     }
@@ -176,20 +186,18 @@ impl<'a> Drain<'a> {
         }
     }
 
+    #[inline(always)]
     fn write(&mut self, exporter: &mut Exporter, catalog: &mut Catalog, cell: &mut ShardCell) {
-        if let Value::Timer(timer) = &mut cell.value {
-            timer.settle();
-        }
+        cell.settle();
         catalog.series[cell.series].samples += u64::from(cell.samples);
-        exporter.add(cell.series, cell.exported_value(), cell.histogram(), self.now);
-        cell.add_negatives();
+        exporter.add(cell.series, cell.exported(), cell.histogram(), self.now);
         let (series, Collector { pending, items, .. }) =
             (Series::from_text(catalog.series.text(cell.series)), &mut *self.collector);
-        if pending.merge(series, cell, self.correction, items) {
+        if !pending.is_empty() && pending.merge(series, cell, self.correction, items) {
             return;
         }
         match self.seal {
-            Some(_) => items.push_value(series, cell.minute, Steps::ALL, &mut cell.value),
+            Some(_) => items.push_ref(series, cell.minute, cell.stored()),
             None => pending.insert(series, cell),
         }
     }

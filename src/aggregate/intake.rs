@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::clocks::{Arrival, SessionTime};
 use super::shard::Shard;
-use super::target::{DROPPED, SampleOp, SampleTarget, Update};
-use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of};
+use super::target::{DROPPED, PackedTarget, SampleOp, SampleTarget, Update};
+use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of, second_of};
 use crate::parse::{self, GROUP, MetricLine, Parsed, Reason, ScannedLine, Scanner, Type};
 use crate::settings::Limits;
 use crate::telemetry::{Limit, LimitName, own};
@@ -51,14 +51,16 @@ impl Intake {
     pub fn burst(&self, now: Micros) -> Burst<'_> {
         let shard = self.0.lock();
         let arrival = shard.shared.clocks.next_arrival(now);
-        let minute = minute_of(now);
+        let (minute, uptime) = (minute_of(now), second_of(shard.shared.clocks.at(now).uptime));
         Burst {
             shard,
             now,
+            uptime,
             arrival,
             session_time: None,
             minute,
             oldest_retained: minute,
+            has_dated: false,
             lines: 0,
             dropped: 0,
             rejected: Default::default(),
@@ -70,12 +72,15 @@ impl Intake {
 pub struct Burst<'a> {
     shard: MutexGuard<'a, Shard>,
     now: Micros,
+    /// In seconds.
+    uptime: u32,
     arrival: Arrival,
     /// Set by the first session line.
     session_time: Option<SessionTime>,
     minute: Minute,
     /// The oldest minute that this burst has found to be retained, which saves asking for each line.
     oldest_retained: Minute,
+    has_dated: bool,
     lines: u64,
     dropped: u64,
     rejected: [u64; Reason::ALL.len()],
@@ -87,11 +92,14 @@ impl Burst<'_> {
         let (mut scanner, mut targets) = (Scanner::new(text), [None; GROUP]);
         while let Some(lines) = scanner.next_group() {
             self.shard.look_up(lines, &mut targets);
+            if self.has_dated {
+                self.prefetch_dated(lines, &targets);
+            }
             self.lines += lines.len() as u64;
             for (scanned, target) in lines.iter().zip(&targets) {
-                if target.as_ref().is_some_and(|target| self.add_cached(scanned, target)) {
+                if target.is_some_and(|target| self.add_cached(scanned, target)) {
                     observe(scanned.line, Ok(()));
-                } else if let Some(result) = self.add_slowly(scanned, target) {
+                } else if let Some(result) = self.add_slowly(scanned, *target) {
                     observe(scanned.line, result);
                 } else {
                     self.lines -= 1;
@@ -112,32 +120,39 @@ impl Burst<'_> {
         fits
     }
 
-    /// The fast path, for a line with one valid value and no timestamp. False for any other, which it leaves alone.
+    /// The fast path, for a line with one valid value. False for any other, which it leaves alone.
     #[inline(always)]
-    fn add_cached(&mut self, scanned: &ScannedLine, target: &SampleTarget) -> bool {
-        if scanned.seconds.is_some() {
-            return false;
+    fn add_cached(&mut self, scanned: &ScannedLine, target: PackedTarget) -> bool {
+        let SampleTarget { cell, format } = self.shard.formats.unpack(target);
+        if let Some(seconds) = scanned.seconds() {
+            return self.add_cached_dated(scanned.value(), SampleTarget { cell, format }, seconds).is_ok();
         }
         let Burst { shard, minute, arrival, dropped, .. } = self;
-        let scale = shard.scales[usize::from(target.scale)];
-        let added = target.read(
-            scanned.value,
-            scale,
+        let added = format.read(
+            scanned.value(),
             #[inline(always)]
-            |update| *dropped += u64::from(!shard.add(target.cell, update, *minute, *arrival)),
+            |update| *dropped += u64::from(!shard.add(cell, update, *minute, *arrival)),
         );
         added.is_ok()
     }
 
+    #[inline(never)]
+    fn add_cached_dated(&mut self, value: &[u8], target: SampleTarget, seconds: i64) -> Result<(), Reason> {
+        let time = self.check_time(Some(seconds))?;
+        target.format.at(time).read(value, |update| self.add(target.cell, update, time))?;
+        self.dropped += u64::from(target.cell == DROPPED);
+        Ok(())
+    }
+
     /// Every line that the fast path left. `None` for a blank one.
     #[inline(never)]
-    fn add_slowly(&mut self, scanned: &ScannedLine, target: &Option<SampleTarget>) -> Option<Result<(), Reason>> {
+    fn add_slowly(&mut self, scanned: &ScannedLine, target: Option<PackedTarget>) -> Option<Result<(), Reason>> {
         // After tags in the name, a further colon may be part of the last tag.
-        let may_be_in_tags = || scanned.value.contains(&b':') && scanned.key().is_some_and(|key| key.0.contains(&b'='));
-        if let Some(target) = *target
+        let may_be_in_tags = || scanned.key().is_some_and(|key| memchr::memchr(b'=', key.0).is_some());
+        if let Some(target) = target.map(|target| self.shard.formats.unpack(target))
             && !may_be_in_tags()
-            && let Ok(time) = self.check_time(scanned.seconds)
-            && self.add_samples(&[(target, scanned.value)], time).is_ok()
+            && let Ok(time) = self.check_time(scanned.seconds())
+            && self.add_samples(&[(target, scanned.value())], time).is_ok()
         {
             return Some(Ok(()));
         }
@@ -170,11 +185,12 @@ impl Burst<'_> {
         // and the fast path would ignore it.
         let is_undated = |tail| time.is_none() || memchr::memmem::find(tail, b"|T").is_none();
         // The scanner takes the first colon and the next bar for the value's edges, which a name or a member may hold.
-        let has_scanned_value = matches!(&line.samples[..], [only] if only.values.len() == scanned.value.len());
+        let has_scanned_value = matches!(&line.samples[..], [only] if only.values.len() == scanned.value().len());
         let as_sent = scanned.key().filter(|key| has_scanned_value && is_undated(key.1));
         let mut samples = SmallVec::<[_; 2]>::new();
         for sample in &line.samples {
-            samples.push((self.shard.target(line, sample, as_sent, is_session, self.now)?, sample.values.as_bytes()));
+            samples
+                .push((self.shard.target(line, sample, as_sent, is_session, self.uptime)?, sample.values.as_bytes()));
         }
         self.add_samples(&samples, time)
     }
@@ -183,31 +199,46 @@ impl Burst<'_> {
     fn add_samples(&mut self, samples: &[(SampleTarget, &[u8])], time: Option<Micros>) -> Result<(), Reason> {
         let mut updates = SmallVec::<[(u32, Update); 16]>::new();
         for (target, values) in samples {
-            for value in values.split(|byte| *byte == b':' && target.op != SampleOp::Member) {
-                let scale = self.shard.scales[usize::from(target.scale)];
-                let value = if target.op == SampleOp::Member { value } else { value.trim_ascii() };
-                target.at(time).read(value, scale, |update| updates.push((target.cell, update)))?;
+            let (format, mut start) = (target.format.at(time), 0);
+            let is_member = format.op == SampleOp::Member;
+            for end in memchr::memchr_iter(b':', if is_member { &[] } else { values }).chain([values.len()]) {
+                let value = &values[std::mem::replace(&mut start, end + 1)..end];
+                format.read(if is_member { value } else { value.trim_ascii() }, |update| {
+                    updates.push((target.cell, update))
+                })?;
             }
         }
         self.dropped += u64::from(samples.iter().all(|sample| sample.0.cell == DROPPED));
-        for &(cell, update) in &updates {
-            match time {
-                Some(time) if minute_of(time) != self.minute || matches!(update, Update::Set(_)) => {
-                    self.add_dated(cell, update, time);
-                }
-                _ => _ = self.shard.add(cell, update, self.minute, self.arrival),
-            }
-        }
+        updates.iter().for_each(|&(cell, update)| self.add(cell, update, time));
         Ok(())
     }
 
+    #[inline(always)]
+    fn add(&mut self, cell: u32, update: Update, time: Option<Micros>) {
+        match time {
+            Some(time) if minute_of(time) != self.minute || matches!(update, Update::Set(_)) => {
+                self.add_dated(cell, update, time);
+            }
+            _ => _ = self.shard.add(cell, update, self.minute, self.arrival),
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_dated(&self, lines: &[ScannedLine], targets: &[Option<PackedTarget>]) {
+        self.shard.extra.prefetch_dated(lines.iter().zip(targets).filter_map(|(scanned, target)| {
+            Some((self.shard.cells.get((*target)?.cell)?.series, minute_of(scanned.seconds()? * SECOND)))
+        }));
+    }
+
+    #[inline]
     fn add_dated(&mut self, cell: u32, update: Update, time: Micros) {
+        self.has_dated = true;
         // On `/metrics`, a reading that is dated ahead ranks by its arrival, so it needs a stamp of its own.
         let is_ahead = time > self.arrival.stamp && matches!(update, Update::Set(_));
         let next =
             |burst: &Burst| if is_ahead { burst.shard.shared.clocks.next_arrival(burst.now) } else { burst.arrival };
         let arrival = next(self);
-        self.shard.add_dated(cell, update, time, arrival, self.now);
+        self.shard.add_dated(cell, update, time, arrival, self.uptime);
         self.arrival = next(self);
     }
 
@@ -251,7 +282,7 @@ impl Drop for Burst<'_> {
         let IngestMetrics { lines, dropped, rejected, .. } = &shared.metrics;
         let counts = rejected.iter().zip(self.rejected).chain([(dropped, self.dropped), (lines, self.lines)]);
         counts.filter(|(_, count)| *count > 0).for_each(|(counter, count)| counter.increment(count));
-        if self.shard.extra_bytes > shared.settings.limits.memory.bytes() / EARLY_FLUSH_DIVISOR
+        if self.shard.transient_bytes() > shared.settings.limits.memory.bytes() / EARLY_FLUSH_DIVISOR
             && let Some(wake) = shared.on_early_flush.get()
         {
             wake();

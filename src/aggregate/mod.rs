@@ -14,6 +14,7 @@ mod catalog;
 mod cell;
 mod clocks;
 mod collect;
+mod extra_cells;
 mod forget;
 mod intake;
 mod line_cache;

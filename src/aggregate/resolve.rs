@@ -1,8 +1,9 @@
 //! From a parsed line to the cell that its samples go to, through the shard's cache.
 //!
 //! A line is cached under its **canonical key**: its name, type and tags, without the timestamp, rate
-//! or container id. While there is room it is also cached under its own key, exactly as it was sent,
-//! so that the next such line needs no parsing.
+//! or container id. It is also cached under its own key, exactly as it was sent, so that the next such
+//! line needs no parsing. Lines may have keys that never repeat, as with tags in a random order. So once
+//! the cache has many more keys than there are cells, it takes only a random few of the new ones.
 
 use std::sync::Arc;
 
@@ -12,13 +13,16 @@ use super::catalog::Admitted;
 use super::cell::ShardCell;
 use super::line_cache::split_key;
 use super::shard::Shard;
-use super::target::{DROPPED, SampleOp, SampleTarget};
+use super::target::{DROPPED, SampleFormat, SampleOp, SampleTarget};
 use crate::mapping::MetricConfig;
-use crate::model::{Micros, Series, Unit, second_of};
+use crate::model::{Series, Unit};
 use crate::parse::{self, MetricLine, Reason, Sample, Type};
 
 /// Beyond two keys for each cell, the cache may take `limits.memory` divided by this.
 const CACHE_MEMORY_DIVISOR: usize = 8;
+
+/// A crowded cache takes one new key in this many. A key that is in use soon gets in.
+const CROWDED_ODDS: u32 = 32;
 
 /// What to put before the canonical key of a line that must be parsed every time.
 ///
@@ -51,57 +55,57 @@ fn write_canonical_key(key: &mut Vec<u8>, prefix: &str, line: &MetricLine, kind:
 
 impl Shard {
     /// `as_sent` is the line's own key, or `None` if lines with that key may mean different things.
+    /// `uptime` is in seconds.
     pub fn target(
         &mut self,
         line: &MetricLine,
         sample: &Sample,
         as_sent: Option<(&[u8], &[u8])>,
         is_session: bool,
-        now: Micros,
+        uptime: u32,
     ) -> Result<SampleTarget, Reason> {
         let (prefix, mut key) = (slow_path_prefix(line, is_session), std::mem::take(&mut self.scratch));
         write_canonical_key(&mut key, prefix, line, sample.kind);
         let (head, tail) = split_key(&key);
         let found = match self.cache.find(head, tail) {
-            Some(target) => Ok((target, true)),
-            None => self.resolve(line, sample.kind, now).inspect(|(target, is_cacheable)| {
+            Some(target) => Ok((self.formats.unpack(target), true)),
+            None => self.resolve(line, sample.kind, uptime).inspect(|(target, is_cacheable)| {
                 if *is_cacheable {
-                    self.cache_canonical(head, tail, *target);
+                    self.add_to_cache(head, tail, *target);
                 }
             }),
         };
         let as_sent = as_sent.filter(|sent| prefix.is_empty() && *sent != (head, tail));
         self.scratch = key;
         let (target, is_cacheable) = found?;
-        let op = if line.is_from_datadog && target.op == SampleOp::Gauge { SampleOp::DatadogGauge } else { target.op };
-        let target = SampleTarget { weight: sample.weight, op, ..target };
+        let SampleFormat { op, scale, .. } = target.format;
+        let op = if line.is_from_datadog && op == SampleOp::Gauge { SampleOp::DatadogGauge } else { op };
+        let target = SampleTarget { format: SampleFormat { op, weight: sample.weight, scale }, ..target };
+
         if let Some((head, tail)) = as_sent
             && is_cacheable
-            && self.cache.len() < 4 * self.cells.len() + 4096
-            && !self.cache_is_full()
             && self.cache.find(head, tail).is_none()
         {
-            self.cache.insert(head, tail, target);
+            self.add_to_cache(head, tail, target);
         }
         Ok(target)
     }
 
-    fn cache_is_full(&self) -> bool {
-        self.cache.len() > 2 * self.cells.len()
-            && self.cache.bytes() > self.shared.settings.limits.memory.bytes() / CACHE_MEMORY_DIVISOR
-    }
-
     /// A full cache is emptied, and fills again with the keys that are in use.
-    fn cache_canonical(&mut self, head: &[u8], tail: &[u8], target: SampleTarget) {
-        if self.cache_is_full() {
+    fn add_to_cache(&mut self, head: &[u8], tail: &[u8], target: SampleTarget) {
+        let (keys, cells) = (self.cache.len(), self.cells.len());
+        let is_large = self.cache.bytes() > self.shared.settings.limits.memory.bytes() / CACHE_MEMORY_DIVISOR;
+        if is_large && keys > 2 * cells + 1 {
             self.cache = Default::default();
+        } else if keys >= 4 * cells + 4096 && fastrand::u32(..CROWDED_ODDS) > 0 {
+            return;
         }
-        self.cache.insert(head, tail, target);
+        self.formats.pack(target).into_iter().for_each(|packed| self.cache.insert(head, tail, packed));
     }
 
     /// Maps and admits a line. Returns its target, and whether that may be cached. An overflow series'
     /// may not: the line's own series may find room later, and a flood of them must not fill the cache.
-    fn resolve(&mut self, line: &MetricLine, kind: Type, now: Micros) -> Result<(SampleTarget, bool), Reason> {
+    fn resolve(&mut self, line: &MetricLine, kind: Type, uptime: u32) -> Result<(SampleTarget, bool), Reason> {
         let (settings, metrics) = (&self.shared.settings, &self.shared.metrics);
         let sent = parse::identity(line, &settings.limits).inspect_err(|reason| match reason {
             Reason::NameTooLong => metrics.name.refuse(1),
@@ -124,15 +128,12 @@ impl Shard {
                 (SampleOp::TimeInSeconds, if resolved.scale == 1.0 { Unit::Seconds } else { Unit::Unknown })
             }
         };
-        let scale = self.scales.iter().position(|scale| *scale == resolved.scale).unwrap_or_else(|| {
-            self.scales.push(resolved.scale);
-            self.scales.len() - 1
-        });
-        let target = SampleTarget { weight: 1.0, cell: DROPPED, scale: scale as u16, op };
+        let target = SampleTarget { cell: DROPPED, format: SampleFormat { op, weight: 1.0, scale: resolved.scale } };
+
         let Some(series) = resolved.series else { return Ok((target, true)) };
 
         let (cell, is_overflow) = self.find_or_add_cell(series.borrowed(), unit, &resolved.config)?;
-        self.cells[cell].last_used = second_of(self.shared.clocks.at(now).uptime);
+        self.cells[cell].last_used = uptime;
         Ok((SampleTarget { cell, ..target }, !is_overflow))
     }
 

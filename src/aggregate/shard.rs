@@ -4,21 +4,20 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::cell::{CLEAN, ShardCell};
-use super::clocks::{Arrival, GaugeOrigin};
+use super::clocks::Arrival;
+use super::extra_cells::{EXTRA_CELL_BYTES, ExtraCells};
 use super::line_cache::LineCache;
-use super::target::{DROPPED, SampleTarget, Sign, Update};
-use super::{SharedState, for_each_id};
+use super::target::{DROPPED, Formats, PackedTarget, Sign, Update};
+use super::{IDS_PER_LOCK, SharedState, for_each_id};
 use crate::collections::{LatestEvents, Slab};
 use crate::mapping::Mapping;
-use crate::model::{Kind, Micros, Minute, Unit, minute_of, second_of};
+use crate::model::{Kind, Micros, Minute, Unit, second_of};
 use crate::parse::{GROUP, ScannedLine};
-
-/// Roughly the memory of one of the `extra_cells`.
-const EXTRA_CELL_BYTES: usize = 256;
 
 /// A mapping, and the count of reloads before it.
 #[derive(Clone)]
@@ -31,8 +30,7 @@ pub(super) struct Shard {
     pub shared: Arc<SharedState>,
     pub versioned: VersionedMapping,
     pub cache: LineCache,
-    /// The distinct `scale`s of mapping rules. A target holds an index, which keeps it small.
-    pub scales: Vec<f64>,
+    pub formats: Formats,
     pub cells: Slab<ShardCell>,
     /// One more than the id of each series' cell, by the series' id in the catalog.
     by_series: Vec<Option<NonZero<u32>>>,
@@ -42,21 +40,16 @@ pub(super) struct Shard {
     /// What the catalog was last told of this shard's memory.
     pub reported_bytes: usize,
     /// Cells with something to flush.
-    pub dirty: Vec<u32>,
-    /// Samples that cannot share their series' cell: those of an earlier minute, dated ones, and gauge
-    /// changes that must be ordered among other shards'. They last until the next flush.
-    extra_cells: Vec<ShardCell>,
-    /// The index in `extra_cells` for dated samples, by cell and minute.
-    dated: HashMap<(u32, Minute), u32>,
-    /// The memory that `extra_cells` and `events` have taken since the last flush.
-    pub extra_bytes: usize,
+    pub dirty: FixedBitSet,
+    pub extra: ExtraCells,
+    /// The memory that `events` has taken since the last flush.
+    event_bytes: usize,
+
     /// The latest event of each session: true for an end, false for a heartbeat.
     events: LatestEvents<bool>,
     /// A buffer for building cache keys.
     pub scratch: Vec<u8>,
     pub has_gauges: bool,
-    /// It has had a dated gauge reading since the last flush.
-    has_dated_readings: bool,
     /// It has had a gauge, set or timer. Their values are on the heap, and need prefetching too.
     has_boxed_values: bool,
 }
@@ -67,26 +60,25 @@ impl Shard {
             shared,
             versioned,
             cache: LineCache::default(),
-            scales: vec![1.0],
+            formats: Formats::default(),
             cells: Slab::default(),
             by_series: Vec::new(),
             by_unit: HashMap::default(),
             cell_bytes: 0,
             reported_bytes: 0,
-            dirty: Vec::new(),
-            extra_cells: Vec::new(),
-            dated: HashMap::default(),
-            extra_bytes: 0,
+            dirty: FixedBitSet::new(),
+            extra: ExtraCells::default(),
+            event_bytes: 0,
+
             events: LatestEvents::default(),
             scratch: Vec::new(),
             has_gauges: false,
-            has_dated_readings: false,
             has_boxed_values: false,
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.cache.bytes() + self.cell_bytes
+        self.cache.bytes() + self.cell_bytes + size_of_val(&self.by_series[..])
     }
 
     pub fn cell_of(&self, series: u32, unit: Unit) -> Option<u32> {
@@ -97,17 +89,37 @@ impl Shard {
 
     /// Gives each line its target, if that is known, and prefetches the memory that adding it will touch.
     #[inline(never)]
-    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<SampleTarget>; GROUP]) {
+    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<PackedTarget>; GROUP]) {
         self.cache.find_group(lines, targets, |cell| self.cells.prefetch(cell));
+        self.prefetch_values(targets[..lines.len()].iter().flatten().map(|target| target.cell));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_values(&self, ids: impl Iterator<Item = u32> + Clone) {
         if self.has_boxed_values {
-            let cells = || targets[..lines.len()].iter().flatten().filter_map(|target| self.cells.get(target.cell));
-            cells().for_each(|cell| cell.value.prefetch());
-            cells().for_each(|cell| cell.value.prefetch_samples());
+            let cells = ids.filter_map(|id| self.cells.get(id));
+            cells.clone().for_each(ShardCell::prefetch);
+            cells.for_each(ShardCell::prefetch_samples);
         }
     }
 
+    /// Whether each gauge's samples since the last flush are all in its one cell.
+    pub fn are_gauges_in_order(&self) -> bool {
+        !self.extra.has_gauges && self.shared.gauge_shards.load(Relaxed) <= 1
+    }
+
+    /// Shows a cell to `take`, and then empties it. `uptime` is in seconds.
+    #[inline(always)]
+    pub fn drain_cell(&mut self, id: u32, uptime: u32, take: impl FnOnce(&mut ShardCell)) {
+        let Some(cell) = self.cells.get_mut(id) else { return };
+        take(cell);
+        self.cell_bytes -= cell.bytes();
+        cell.clear();
+        (cell.last_used, self.cell_bytes) = (uptime, self.cell_bytes + cell.bytes());
+    }
+
     pub fn insert_cell(&mut self, cell: ShardCell) -> u32 {
-        let (kind, series, unit) = (cell.value.kind(), cell.series, cell.unit());
+        let (kind, series, unit) = (cell.kind(), cell.series, cell.unit());
         if kind == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
             self.shared.gauge_shards.fetch_add(1, Relaxed);
         }
@@ -136,66 +148,74 @@ impl Shard {
     #[inline(always)]
     pub fn add(&mut self, id: u32, update: Update, minute: Minute, arrival: Arrival) -> bool {
         let Some(cell) = self.cells.get_mut(id) else { return false };
-        let update = match update {
-            Update::Shift(value, sign @ (Sign::Plus | Sign::DatadogMinus)) if !cell.has_had_plus => {
-                cell.has_had_plus = self.shared.has_had_plus(cell.series, sign == Sign::Plus);
-                if cell.has_had_plus { update } else { Update::Set(value) }
-            }
-            _ => update,
-        };
-        // Another shard, or a dated reading, may have set this gauge since the cell's last reading. In a
-        // cell of its own, the change can be sorted after that.
-        let needs_own_cell = matches!(update, Update::Shift(..))
-            && cell.stamp() != arrival.stamp
-            && (self.has_dated_readings || self.shared.gauge_shards.load(Relaxed) > 1);
-        if cell.minute != minute || needs_own_cell {
-            self.extra_bytes += if needs_own_cell { EXTRA_CELL_BYTES } else { 0 };
+        if cell.minute != minute {
             if cell.minute == CLEAN {
-                self.dirty.push(id);
+                self.dirty.grow_and_insert(id as usize);
+                cell.minute = minute;
             } else {
-                cell.move_to(&mut self.extra_cells);
+                self.begin_anew(id, minute);
             }
-            cell.minute = minute;
         }
-        cell.add(update, arrival);
+        match update {
+            Update::Shift(delta, sign) => self.shift(id, delta, sign, arrival),
+            _ => self.cells[id].add(update, arrival),
+        }
         true
     }
 
-    /// Adds a sample that carries its own time.
-    pub fn add_dated(&mut self, id: u32, update: Update, time: Micros, arrival: Arrival, now: Micros) {
-        let (Some(cell), minute) = (self.cells.get_mut(id), minute_of(time)) else { return };
-        let index = *self.dated.entry((id, minute)).or_insert_with(|| {
-            cell.last_used = second_of(self.shared.clocks.at(now).uptime);
-            self.extra_cells.push(ShardCell {
-                minute,
-                origin: GaugeOrigin { epoch: arrival.epoch, is_dated: true },
-                ..cell.empty_copy()
-            });
-            self.extra_bytes += EXTRA_CELL_BYTES;
-            self.extra_cells.len() as u32 - 1
-        });
-        let cell = &mut self.extra_cells[index as usize];
-        cell.add(update, Arrival { stamp: time, ..arrival });
-        if let Update::Set(value) = update {
-            cell.export_reading(value, time.min(arrival.stamp));
-            self.has_dated_readings = true;
+    /// Moves what a cell has gathered to the extra cells.
+    #[cold]
+    fn begin_anew(&mut self, id: u32, minute: Minute) {
+        let cell = &mut self.cells[id];
+        self.extra.push(cell.take());
+        cell.minute = minute;
+    }
+
+    fn shift(&mut self, id: u32, delta: f64, sign: Sign, arrival: Arrival) {
+        let cell = &mut self.cells[id];
+        let (series, minute, has_samples) = (cell.series, cell.minute, cell.samples > 0);
+        let Some(gauge) = cell.gauge_mut() else { return };
+        if sign != Sign::Minus && !gauge.has_had_plus {
+            gauge.has_had_plus = self.shared.has_had_plus(series, sign == Sign::Plus);
+            if !gauge.has_had_plus {
+                return cell.add(Update::Set(delta), arrival);
+            }
+        }
+        // Another shard, or a dated reading, may have set this gauge since the cell's last reading. In a
+        // cell of its own, the change can be sorted after that.
+        if has_samples
+            && gauge.gauge.stamp() != arrival.stamp
+            && (self.extra.has_dated_readings || self.shared.gauge_shards.load(Relaxed) > 1)
+        {
+            self.extra.bytes += EXTRA_CELL_BYTES;
+            self.begin_anew(id, minute);
+        }
+        self.cells[id].add(Update::Shift(delta, sign), arrival);
+    }
+
+    /// Adds a sample that carries its own time. `uptime` is in seconds.
+    #[inline]
+    pub fn add_dated(&mut self, id: u32, update: Update, time: Micros, arrival: Arrival, uptime: u32) {
+        if let Some(cell) = self.cells.get_mut(id) {
+            cell.last_used = uptime;
+            self.extra.add_dated(cell, update, time, arrival);
         }
     }
 
     pub fn add_event(&mut self, pool: &str, id: &str, time: Micros, ends: bool) {
         if self.events.add(pool, id, time, ends) {
-            self.extra_bytes += 48 + pool.len() + id.len();
+            self.event_bytes += 48 + pool.len() + id.len();
         }
     }
 
-    pub fn take_extra_cells(&mut self) -> Vec<ShardCell> {
-        (self.dated, self.has_dated_readings) = (HashMap::default(), false);
-        std::mem::take(&mut self.extra_cells)
+    /// The memory that it holds only until the next flush.
+    pub fn transient_bytes(&self) -> usize {
+        self.extra.bytes + self.event_bytes
     }
 
-    /// This is the last step of a flush, so it also resets `extra_bytes`.
     pub fn take_events(&mut self) -> LatestEvents<bool> {
-        self.extra_bytes = 0;
+        self.event_bytes = 0;
+
         std::mem::take(&mut self.events)
     }
 
@@ -203,10 +223,10 @@ impl Shard {
         let bytes = self.bytes();
         self.shared.catalog.lock().resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
     }
+}
 
-    fn is_idle(&self, id: u32, cutoff: u32) -> bool {
-        self.cells.get(id).is_some_and(|cell| cell.minute == CLEAN && cell.last_used < cutoff)
-    }
+fn is_idle(cells: &Slab<ShardCell>, id: u32, cutoff: u32) -> bool {
+    cells.get(id).is_some_and(|cell| cell.minute == CLEAN && cell.last_used < cutoff)
 }
 
 /// Frees the cells that are unused since the uptime `cutoff`. The caller holds the collector's lock.
@@ -215,14 +235,19 @@ impl Shard {
 /// is still idle after that was idle throughout, and so no entry points to it.
 pub(super) fn sweep(shard: &Mutex<Shard>, cutoff: Micros) {
     let cutoff = second_of(cutoff);
-    let forget = |shard: &mut Shard, id| {
-        if shard.cache.get(id).is_some_and(|target| target.cell == DROPPED || shard.is_idle(target.cell, cutoff)) {
-            shard.cache.remove(id);
+    let mut locked = shard.lock();
+    for step in 1usize.. {
+        let Shard { cache, cells, .. } = &mut *locked;
+        if !cache.sweep_next(|cell| cell == DROPPED || is_idle(cells, cell, cutoff)) {
+            break;
+        } else if step.is_multiple_of(IDS_PER_LOCK) {
+            MutexGuard::bump(&mut locked);
         }
-    };
-    for_each_id(shard, |shard| shard.cache.id_bound(), forget);
+    }
+    drop(locked);
+
     let free = |shard: &mut Shard, id| {
-        if shard.is_idle(id, cutoff) {
+        if is_idle(&shard.cells, id, cutoff) {
             shard.remove_cell(id);
         }
     };

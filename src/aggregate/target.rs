@@ -1,5 +1,9 @@
 //! Which cell a line's samples go to, and how their text becomes an update of that cell.
 
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+
 use crate::model::Micros;
 use crate::parse::{ParsedNumber, Reason, amount};
 
@@ -8,7 +12,7 @@ const MAX_MAGNITUDE: f64 = 1e290;
 /// Stands for the cell of a line that a mapping rule drops.
 pub(super) const DROPPED: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum SampleOp {
     Count,
     /// A sign makes the value a delta.
@@ -22,14 +26,57 @@ pub(super) enum SampleOp {
     Member,
 }
 
+/// How the text of a value is read.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct SampleTarget {
+pub(super) struct SampleFormat {
+    pub op: SampleOp,
     /// One over the sample rate.
     pub weight: f64,
+    /// That of the mapping rule.
+    pub scale: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SampleTarget {
     pub cell: u32,
-    /// An index in the shard's `scales`; 0 stands for a scale of 1.
-    pub scale: u16,
-    pub op: SampleOp,
+    pub format: SampleFormat,
+}
+
+/// A [`SampleTarget`] as the cache holds it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PackedTarget {
+    pub cell: u32,
+    /// An index in the shard's [`Formats`].
+    pub format: u16,
+}
+
+/// The distinct formats of a shard's cached lines.
+#[derive(Default)]
+pub(super) struct Formats {
+    all: Vec<SampleFormat>,
+    indexes: HashMap<(SampleOp, u64, u64), u16>,
+}
+
+impl Formats {
+    /// `None` if there is no room for a new format. Clients choose their sample rates, so those get only half of it.
+    pub fn pack(&mut self, SampleTarget { cell, format }: SampleTarget) -> Option<PackedTarget> {
+        let index = match self.indexes.entry((format.op, format.weight.to_bits(), format.scale.to_bits())) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let index = u16::try_from(self.all.len())
+                    .ok()
+                    .filter(|index| *index < if format.weight == 1.0 { u16::MAX } else { 1 << 15 })?;
+                self.all.push(format);
+                *new.insert(index)
+            }
+        };
+        Some(PackedTarget { cell, format: index })
+    }
+
+    #[inline(always)]
+    pub fn unpack(&self, PackedTarget { cell, format }: PackedTarget) -> SampleTarget {
+        SampleTarget { cell, format: self.all[usize::from(format)] }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,12 +104,12 @@ pub(super) enum Update<'a> {
     Member(&'a [u8]),
 }
 
-impl SampleTarget {
-    /// The target for a sample with this timestamp, if any. In a dated gauge a sign does not mean a change.
+impl SampleFormat {
+    /// The format of a sample with this timestamp, if any. In a dated gauge a sign does not mean a change.
     #[inline(always)]
-    pub fn at(self, time: Option<Micros>) -> SampleTarget {
+    pub fn at(self, time: Option<Micros>) -> SampleFormat {
         if time.is_some() && matches!(self.op, SampleOp::Gauge | SampleOp::DatadogGauge) {
-            SampleTarget { op: SampleOp::AbsoluteGauge, ..self }
+            SampleFormat { op: SampleOp::AbsoluteGauge, ..self }
         } else {
             self
         }
@@ -71,7 +118,7 @@ impl SampleTarget {
     /// Parses a value and, if it is valid, passes it to `take`. That is a callback so that it is inlined
     /// into each arm here, and need not match on the update again.
     #[inline(always)]
-    pub fn read<'a>(&self, text: &'a [u8], scale: f64, take: impl FnOnce(Update<'a>)) -> Result<(), Reason> {
+    pub fn read<'a>(&self, text: &'a [u8], take: impl FnOnce(Update<'a>)) -> Result<(), Reason> {
         if self.op == SampleOp::Member {
             if text.is_empty() || !text.is_ascii() && str::from_utf8(text).is_err() {
                 return Err(Reason::BadValue);
@@ -79,6 +126,7 @@ impl SampleTarget {
             take(Update::Member(text));
             return Ok(());
         }
+        let scale = self.scale;
         let bounded = |size: f64| if size <= MAX_MAGNITUDE { Ok(()) } else { Err(Reason::Overflow) };
         match (self.op, amount(text).ok_or(Reason::BadValue)?) {
             (SampleOp::Count, ParsedNumber::Whole(whole)) if self.weight * scale == 1.0 => take(Update::Count(whole)),

@@ -183,7 +183,8 @@ fn scrapes_are_fresh_and_add_nothing_to_a_flush() {
                 );
             }
         }
-        let mut items: Vec<_> = rig.flush().iter().flat_map(Batch::items).map(|item| format!("{item:?}")).collect();
+        let mut items: Vec<_> =
+            rig.flush().iter().flat_map(|batch| batch.items.iter()).map(|item| format!("{item:?}")).collect();
         items.sort();
         assert!(rig.flush().is_empty());
         items

@@ -2,7 +2,8 @@
 //! probing, and each search starts at a row of one cache line. Unlike a library's map it can prefetch
 //! that row, so that many lookups wait for memory together. It grows by half, which wastes less than doubling.
 
-use std::hash::{BuildHasher, Hasher};
+use fearless_simd::prelude::*;
+use fearless_simd::u32x8;
 
 const WIDTH: usize = 8;
 /// Below this many positions it grows at 5/8 full, for short probes; above, at 7/8, to save memory.
@@ -24,13 +25,11 @@ pub struct HashIndex {
 }
 
 impl HashIndex {
-    /// The hash of a key in two parts, which must always be split at the same position.
-    #[inline]
-    pub fn hash(seed: &foldhash::fast::RandomState, head: &[u8], tail: &[u8]) -> u32 {
-        let mut hasher = seed.build_hasher();
-        hasher.write(head);
-        hasher.write(tail);
-        (hasher.finish() >> 32) as u32
+    /// About what each id takes, with its share of the vacant positions.
+    pub const ENTRY_BYTES: usize = 12;
+    /// An empty one, with room for as many ids as this one has.
+    pub fn with_same_room(&self) -> HashIndex {
+        HashIndex { rows: vec![HashRow::default(); self.len.div_ceil(4)], len: 0 }
     }
 
     fn size(&self) -> usize {
@@ -67,25 +66,35 @@ impl HashIndex {
     /// The position and id of the first entry with this hash that `accepts` takes.
     #[inline]
     pub fn find(&self, hash: u32, accepts: impl Fn(u32) -> bool) -> Option<(usize, u32)> {
-        let mut position = self.row(hash) * WIDTH;
+        let mut number = self.row(hash);
         loop {
-            let (other, id) = self.get(position)?;
-            if other == hash && accepts(id) {
-                return Some((position, id));
+            let row = self.rows.get(number)?;
+            // A loop that stopped at the match would be mispredicted.
+            let mut matches =
+                (0..WIDTH).fold(0u32, |bits, column| bits | u32::from(row.hashes[column] == hash) << column);
+            while matches != 0 {
+                let column = matches.trailing_zeros() as usize % WIDTH;
+                if row.ids[column] != 0 && accepts(!row.ids[column]) {
+                    return Some((number * WIDTH + column, !row.ids[column]));
+                }
+                matches &= matches - 1;
             }
-            position = self.after(position);
+            // A row fills from its start, and only a full one spills into the next.
+            if row.ids[WIDTH - 1] == 0 {
+                return None;
+            }
+            number = if number + 1 == self.rows.len() { 0 } else { number + 1 };
         }
     }
 
-    /// The id with this hash. If there is none, or more than one, it may be any number, so the caller
-    /// must check the key. The row is searched without a branch, since one would be mispredicted.
+    /// The id of some entry with this hash, or `u32::MAX`. The row is searched without a branch, since
+    /// one would be mispredicted.
     #[inline(always)]
-    pub fn guess(&self, hash: u32) -> u32 {
+    pub fn guess<S: Simd>(&self, simd: S, hash: u32) -> u32 {
         let Some(row) = self.rows.get(self.row(hash)) else { return u32::MAX };
-        let matches = row.hashes.iter().zip(row.ids).map(|(other, id)| id & u32::from(*other == hash).wrapping_neg());
-        match matches.fold(0, |all, id| all | id) {
+        match u32x8::load_array_ref(simd, &row.hashes).simd_eq(hash).to_bitmask() {
             0 => self.find(hash, |_| true).map_or(u32::MAX, |found| found.1),
-            inverted => !inverted,
+            matches => !row.ids[matches.trailing_zeros() as usize % WIDTH],
         }
     }
 
@@ -145,7 +154,8 @@ mod tests {
         }
         for (hash, id) in &held {
             assert!(index.find(*hash, |other| other == *id).is_some());
-            assert!(index.guess(*hash) == *id || held.iter().any(|other| other.0 == *hash && other.1 != *id));
+            let guess = fearless_simd::dispatch!(fearless_simd::Level::new(), simd => index.guess(simd, *hash));
+            assert!(held.contains(&(*hash, guess)));
         }
     }
 }

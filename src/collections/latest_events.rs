@@ -5,30 +5,27 @@ use crate::model::Micros;
 
 #[derive(Debug, Default)]
 pub struct LatestEvents<T> {
-    /// By pool and a zero byte, then id. A pool's name holds no control character.
-    events: Table<(Micros, T)>,
-    pool: Vec<u8>,
+    pools: Table<()>,
+    /// By the pool's id in `pools`, and the session's id.
+    events: Table<(Micros, T), u32>,
 }
 
 impl<T: Copy> LatestEvents<T> {
     /// True if the session had no event yet.
     pub fn add(&mut self, pool: &str, id: &str, time: Micros, event: T) -> bool {
-        self.pool.clear();
-        self.pool.extend(pool.bytes().chain([0]));
-        let found = self.events.find(&self.pool, id.as_bytes());
-        match found {
-            Some(known) if time >= self.events[known].0 => self.events[known] = (time, event),
-            Some(_) => {}
-            None => _ = self.events.insert(&self.pool, id.as_bytes(), (time, event)),
+        let (pool, known) = (self.pools.find_or_insert((), pool, || ()), self.events.len());
+        let position = self.events.find_or_insert(pool, id, || (time, event));
+        if time >= self.events[position].0 {
+            self.events[position] = (time, event);
         }
-        found.is_none()
+        self.events.len() > known
     }
 
     /// Each pool, id, time and event, in the order in which the sessions were first added.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, Micros, T)> {
-        (0..self.events.id_bound()).filter_map(|position| {
-            let ((pool, id), (time, event)) = (self.events.text(position).split_once('\0')?, self.events[position]);
-            Some((pool, id, time, event))
+        (0..self.events.id_bound()).map(|position| {
+            let (time, event) = self.events[position];
+            (self.pools.text(self.events.prefix(position)), self.events.text(position), time, event)
         })
     }
 }

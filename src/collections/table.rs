@@ -1,44 +1,58 @@
-//! A hash table from byte strings to values, built for millions of short keys.
+//! A hash table from text to values, built for millions of short keys.
 //!
 //! Keys share one buffer, so an entry costs no allocation, and each entry has a small id that stays
-//! valid until it is removed. A key may be given in two parts, `head` and `tail`, which saves joining them.
+//! valid until it is removed. A key may also have a small prefix `P`, such as the id of its owner.
 
+use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut, Range};
 
 use super::{HashIndex, Slab};
 
 const LENGTH_BITS: u32 = 24;
 
+/// A key's offset in the table's text, and its length in the low bits. It needs no more alignment than an id.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
+struct Span(u64);
+
+impl Span {
+    fn append(text: &mut String, key: &str) -> Span {
+        let span = Span((text.len() as u64) << LENGTH_BITS | key.len() as u64);
+        text.push_str(key);
+        span
+    }
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        let start = (self.0 >> LENGTH_BITS) as usize;
+        start..start + (self.0 & ((1 << LENGTH_BITS) - 1)) as usize
+    }
+}
+
 #[derive(Debug)]
-struct Slot<T> {
-    /// The key's offset in `text`, and its length in the low bits.
-    span: u64,
+struct Slot<T, P> {
+    span: Span,
+    prefix: P,
     value: T,
 }
 
 #[derive(Debug)]
-pub struct Table<T> {
+pub struct Table<T, P = ()> {
     index: HashIndex,
-    slots: Slab<Slot<T>>,
-    text: Vec<u8>,
+    slots: Slab<Slot<T, P>>,
+    text: String,
     garbage: usize,
     seed: foldhash::fast::RandomState,
 }
 
-impl<T> Default for Table<T> {
-    fn default() -> Table<T> {
+impl<T, P> Default for Table<T, P> {
+    fn default() -> Table<T, P> {
         let (index, slots, seed) = Default::default();
-        Table { index, slots, text: Vec::new(), garbage: 0, seed }
+        Table { index, slots, text: String::new(), garbage: 0, seed }
     }
 }
 
-#[inline]
-fn range(span: u64) -> Range<usize> {
-    let start = (span >> LENGTH_BITS) as usize;
-    start..start + (span & ((1 << LENGTH_BITS) - 1)) as usize
-}
-
-impl<T> Table<T> {
+impl<T, P: Copy + Eq + Hash> Table<T, P> {
     pub fn len(&self) -> usize {
         self.slots.len()
     }
@@ -54,72 +68,68 @@ impl<T> Table<T> {
 
     /// The memory that its entries use.
     pub fn bytes(&self) -> usize {
-        self.len() * (size_of::<Slot<T>>() + 14) + self.text.len() - self.garbage
-    }
-
-    /// A table's keys must always be split at the same position.
-    #[inline]
-    fn hash(&self, head: &[u8], tail: &[u8]) -> u32 {
-        HashIndex::hash(&self.seed, head, tail)
+        self.len() * (size_of::<Option<Slot<T, P>>>() + HashIndex::ENTRY_BYTES) + self.text.len() - self.garbage
     }
 
     #[inline]
-    pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<u32> {
-        let is_same = |id| self.key(id).split_at_checked(head.len()) == Some((head, tail));
-        self.index.find(self.hash(head, tail), is_same).map(|found| found.1)
+    fn hash(&self, prefix: P, text: &str) -> u32 {
+        (self.seed.hash_one((prefix, text)) >> 32) as u32
+    }
+
+    #[inline]
+    pub fn find(&self, prefix: P, text: &str) -> Option<u32> {
+        let is_same = |id| self.prefix(id) == prefix && self.text(id) == text;
+        self.index.find(self.hash(prefix, text), is_same).map(|found| found.1)
     }
 
     /// Adds a key that is not in the table. Keys are shorter than 16 MiB.
-    pub fn insert(&mut self, head: &[u8], tail: &[u8], value: T) -> u32 {
+    pub fn insert(&mut self, prefix: P, text: &str, value: T) -> u32 {
         if self.garbage > self.text.len() / 2 + 4096 {
             self.compact();
         }
-        let span = (self.text.len() as u64) << LENGTH_BITS | (head.len() + tail.len()) as u64;
-        self.text.extend_from_slice(head);
-        self.text.extend_from_slice(tail);
-        let id = self.slots.insert(Slot { span, value });
-        self.index.insert(self.hash(head, tail), id);
+        let id = self.slots.insert(Slot { span: Span::append(&mut self.text, text), prefix, value });
+        self.index.insert(self.hash(prefix, text), id);
         id
     }
 
-    /// `head` is the length of the first part of the entry's key.
-    pub fn remove(&mut self, id: u32, head: usize) -> Option<T> {
-        let Slot { span, value } = self.slots.remove(id)?;
-        let (head, tail) = self.text[range(span)].split_at(head);
-        self.index.remove(self.hash(head, tail), id);
-        self.garbage += range(span).len();
+    pub fn find_or_insert(&mut self, prefix: P, text: &str, value: impl FnOnce() -> T) -> u32 {
+        self.find(prefix, text).unwrap_or_else(|| self.insert(prefix, text, value()))
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<T> {
+        let Slot { span, prefix, value } = self.slots.remove(id)?;
+        self.index.remove(self.hash(prefix, &self.text[span.range()]), id);
+        self.garbage += span.range().len();
         Some(value)
     }
 
     fn compact(&mut self) {
-        let mut text = Vec::with_capacity(self.text.len() - self.garbage);
+        let mut text = String::with_capacity(self.text.len() - self.garbage);
         for slot in self.slots.values_mut() {
-            let key = &self.text[range(slot.span)];
-            slot.span = (text.len() as u64) << LENGTH_BITS | key.len() as u64;
-            text.extend_from_slice(key);
+            slot.span = Span::append(&mut text, &self.text[slot.span.range()]);
         }
         (self.text, self.garbage) = (text, 0);
     }
 
     #[inline]
-    pub fn key(&self, id: u32) -> &[u8] {
-        &self.text[range(self.slots[id].span)]
+    pub fn prefix(&self, id: u32) -> P {
+        self.slots[id].prefix
     }
 
-    /// Prefetches a key, if the id has one.
     #[inline]
-    pub fn prefetch_key(&self, id: u32) {
+    pub fn text(&self, id: u32) -> &str {
+        &self.text[self.slots[id].span.range()]
+    }
+
+    /// Prefetches a key's text, if the id has one.
+    #[inline]
+    pub fn prefetch_text(&self, id: u32) {
         if let Some(slot) = self.slots.get(id) {
-            let Range { start, end } = range(slot.span);
+            let Range { start, end } = slot.span.range();
             [start, end]
                 .into_iter()
                 .for_each(|position| crate::prefetch::prefetch(self.text.as_ptr().wrapping_add(position)));
         }
-    }
-
-    /// The key of a table that holds text.
-    pub fn text(&self, id: u32) -> &str {
-        str::from_utf8(self.key(id)).unwrap_or_default()
     }
 
     #[inline]
@@ -127,18 +137,18 @@ impl<T> Table<T> {
         Some(&self.slots.get(id)?.value)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
         Some(&mut self.slots.get_mut(id)?.value)
     }
 
-    /// An entry's key together with its value.
-    pub fn entry_mut(&mut self, id: u32) -> Option<(&[u8], &mut T)> {
-        let slot = self.slots.get_mut(id)?;
-        Some((&self.text[range(slot.span)], &mut slot.value))
+    /// Each key with its value, in order of ids.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (P, &str, &mut T)> {
+        self.slots.values_mut().map(|slot| (slot.prefix, &self.text[slot.span.range()], &mut slot.value))
     }
 }
 
-impl<T> Index<u32> for Table<T> {
+impl<T, P> Index<u32> for Table<T, P> {
     type Output = T;
 
     #[inline]
@@ -147,7 +157,8 @@ impl<T> Index<u32> for Table<T> {
     }
 }
 
-impl<T> IndexMut<u32> for Table<T> {
+impl<T, P> IndexMut<u32> for Table<T, P> {
+    #[inline]
     fn index_mut(&mut self, id: u32) -> &mut T {
         &mut self.slots[id].value
     }
@@ -165,12 +176,12 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for turn in 0..20_000 {
             let key = format!("key-{}", random.u32(..500));
-            let found = table.find(b"head", key.as_bytes());
+            let found = table.find(4, &key);
             assert_eq!(found.map(|id| table[id]), model.get(&key).copied());
             match found {
-                Some(id) => assert_eq!(table.remove(id, 4), model.remove(&key)),
+                Some(id) => assert_eq!(table.remove(id), model.remove(&key)),
                 None => {
-                    table.insert(b"head", key.as_bytes(), turn);
+                    table.insert(4, &key, turn);
                     model.insert(key, turn);
                 }
             }

@@ -102,7 +102,7 @@ pub(super) fn start(
     let (mapped, progress) = (aggregator.clone(), flusher.progress());
     let engine = Engine::new(history.reader.clone(), &settings)
         .with_mapping(move || mapped.mapping())
-        .with_coarse_names(metadata.clone())
+        .with_metadata(metadata.clone())
         .with_replay(move || progress.is_replaying());
     let engine = Arc::new(engine);
     let upkeep = Upkeep {

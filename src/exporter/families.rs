@@ -11,8 +11,6 @@ use crate::collections::Table;
 use crate::mapping::MetricConfig;
 
 const NONE: u32 = u32::MAX;
-/// A labelled metric's key starts with its family's id.
-const FAMILY_BYTES: usize = size_of::<u32>();
 
 /// A [`Location`] packed into four bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +73,6 @@ pub(super) struct Metric {
 #[derive(Debug)]
 struct Labelled {
     metric: Metric,
-    family: u32,
     next: u32,
     previous: u32,
 }
@@ -85,14 +82,14 @@ pub(super) struct Families {
     /// By sanitised name.
     pub by_name: Table<Family>,
     /// By the family's id, then the labels as they are printed.
-    labelled: Table<Labelled>,
+    labelled: Table<Labelled, u32>,
 }
 
 impl Families {
     pub fn find(&self, family: u32, labels: &str) -> Option<MetricId> {
         let location = match labels {
             "" => self.by_name[family].unlabelled.as_ref().map(|_| Location::Unlabelled(family)),
-            _ => self.labelled.find(&family.to_le_bytes(), labels.as_bytes()).map(Location::Labelled),
+            _ => self.labelled.find(family, labels).map(Location::Labelled),
         };
         location.map(MetricId::of)
     }
@@ -103,8 +100,8 @@ impl Families {
             return MetricId::of(Location::Unlabelled(family));
         }
         let next = self.by_name[family].first;
-        let entry = Labelled { metric, family, next, previous: NONE };
-        let id = self.labelled.insert(&family.to_le_bytes(), labels.as_bytes(), entry);
+        let entry = Labelled { metric, next, previous: NONE };
+        let id = self.labelled.insert(family, labels, entry);
         self.by_name[family].first = id;
         if next != NONE {
             self.labelled[next].previous = id;
@@ -117,7 +114,8 @@ impl Families {
         let (id, metric) = match metric_id.location() {
             Location::Unlabelled(id) => (id, self.by_name[id].unlabelled.take()?),
             Location::Labelled(id) => {
-                let Labelled { metric, family, next, previous } = self.labelled.remove(id, FAMILY_BYTES)?;
+                let family = self.labelled.get(id).map(|_| self.labelled.prefix(id))?;
+                let Labelled { metric, next, previous } = self.labelled.remove(id)?;
                 if next != NONE {
                     self.labelled[next].previous = previous;
                 }
@@ -129,7 +127,7 @@ impl Families {
             }
         };
         if self.by_name[id].unlabelled.is_none() && self.by_name[id].first == NONE {
-            self.by_name.remove(id, self.by_name.key(id).len());
+            self.by_name.remove(id);
         }
         Some(metric)
     }
@@ -138,7 +136,7 @@ impl Families {
     pub fn get(&self, metric_id: MetricId) -> Option<(&Metric, u32)> {
         match metric_id.location() {
             Location::Unlabelled(id) => Some((self.by_name.get(id)?.unlabelled.as_ref()?, id)),
-            Location::Labelled(id) => self.labelled.get(id).map(|entry| (&entry.metric, entry.family)),
+            Location::Labelled(id) => self.labelled.get(id).map(|entry| (&entry.metric, self.labelled.prefix(id))),
         }
     }
 
@@ -150,9 +148,8 @@ impl Families {
                 Some((family.unlabelled.as_mut()?, family.metric_type, &family.config))
             }
             Location::Labelled(id) => {
-                let entry = self.labelled.get_mut(id)?;
-                let family = &self.by_name[entry.family];
-                Some((&mut entry.metric, family.metric_type, &family.config))
+                let family = &self.by_name[self.labelled.get(id).map(|_| self.labelled.prefix(id))?];
+                Some((&mut self.labelled[id].metric, family.metric_type, &family.config))
             }
         }
     }
@@ -160,13 +157,13 @@ impl Families {
     pub fn labels(&self, metric_id: MetricId) -> &str {
         match metric_id.location() {
             Location::Unlabelled(_) => "",
-            Location::Labelled(id) => str::from_utf8(&self.labelled.key(id)[FAMILY_BYTES..]).unwrap_or_default(),
+            Location::Labelled(id) => self.labelled.text(id),
         }
     }
 
     pub fn prefetch_labels(&self, metric_id: MetricId) {
         if let Location::Labelled(id) = metric_id.location() {
-            self.labelled.prefetch_key(id);
+            self.labelled.prefetch_text(id);
         }
     }
 

@@ -14,15 +14,18 @@ mod saved;
 mod tests;
 pub mod text;
 mod total;
+mod window;
 
 use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
 
 pub use page::Scrape;
 pub use saved::SavedTotal;
 pub use total::Histogram;
 
 use crate::mapping::{MetricConfig, Observer, sanitise};
-use crate::model::{Micros, SECOND, Series, Value, second_of};
+use crate::model::{Micros, SECOND, Series, ValueRef, second_of};
 use clash::{Clash, Clashes};
 use families::{Families, Family, Metric, MetricId};
 use total::{MetricType, RunningTotal};
@@ -63,8 +66,8 @@ pub struct Exporter {
     /// How many scrapes have begun.
     scrapes: u32,
     clashes: Clashes,
-    /// By the series' id: it has changed or gone since the last snapshot.
-    unsaved: Vec<bool>,
+    /// The ids of the series that have changed or gone since the last snapshot.
+    unsaved: FixedBitSet,
 }
 
 impl Exporter {
@@ -106,7 +109,7 @@ impl Exporter {
         let Some(registration) = self.registrations.get_mut(id as usize).and_then(Option::take) else { return };
         self.heap_bytes -= size_of::<Option<Registration>>();
         if registration.is_named {
-            self.mark_unsaved(id);
+            self.unsaved.grow_and_insert(id as usize);
         }
         if let Some(metric_id) = registration.metric_id {
             self.release(metric_id);
@@ -155,7 +158,7 @@ impl Exporter {
         generation: u16,
     ) -> Result<u32, Clash> {
         let all = &self.families.by_name;
-        let find = |name: &str| all.find(name.as_bytes(), &[]).map(|id| (id, all[id].metric_type));
+        let find = |name: &str| all.find((), name).map(|id| (id, all[id].metric_type));
         let found = find(name);
         if let Some((id, other)) = found.filter(|(id, _)| all[*id].generation == generation) {
             return if other == metric_type { Ok(id) } else { Err(Clash::Type) };
@@ -167,7 +170,7 @@ impl Exporter {
         conflicts.into_iter().for_each(|conflict| self.hide(conflict));
         let Some((id, _)) = found else {
             let family = Family::new(config.clone(), metric_type, generation, self.scrapes);
-            return Ok(self.families.by_name.insert(name.as_bytes(), &[], family));
+            return Ok(self.families.by_name.insert((), name, family));
         };
         let family = &mut self.families.by_name[id];
         let is_compatible = family.metric_type == metric_type
@@ -197,7 +200,8 @@ impl Exporter {
     }
 
     /// Adds what one cell has gathered to the total of a series.
-    pub fn add(&mut self, id: u32, value: &Value, histogram: Option<&Histogram>, now: Moment) {
+    #[inline]
+    pub fn add(&mut self, id: u32, value: ValueRef, histogram: Option<&Histogram>, now: Moment) {
         let Some(Registration { metric_id: Some(metric_id), ttl, is_named, .. }) = self.registration(id) else {
             return;
         };
@@ -215,7 +219,7 @@ impl Exporter {
         }
         self.heap_bytes = self.heap_bytes + metric.total.heap_bytes() - before;
         if as_saved.is_some() && (!is_named || as_saved != saved::fingerprint(metric, ttl)) {
-            self.mark_unsaved(id);
+            self.unsaved.grow_and_insert(id as usize);
         }
     }
 

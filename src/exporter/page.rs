@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::text::{label, number_text, push_header, push_sample};
 use super::total::RunningTotal;
+use super::window::SlidingWindow;
 use super::{Exporter, Family, MetricId};
 use crate::mapping::{MetricConfig, Observer};
-use crate::model::{Micros, Number, Value, second_of};
+use crate::model::{Kind, Micros, Number, Value, ValueDecoder, second_of};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNK_METRICS: usize = 4096;
@@ -15,7 +16,6 @@ const PREFETCH_DISTANCE: usize = 8;
 
 /// How far a scrape has got. It leaves out metrics that were created after it began: one of the same
 /// name may have been written already, and removed since.
-#[derive(Debug)]
 pub struct Scrape {
     number: u32,
     uptime: Micros,
@@ -25,6 +25,7 @@ pub struct Scrape {
     has_header: bool,
     /// The `quantile` or `le` labels of the last config, which most families share.
     bound_labels: (Option<Arc<MetricConfig>>, Vec<String>),
+    decoder: ValueDecoder,
 }
 
 impl Exporter {
@@ -37,6 +38,7 @@ impl Exporter {
             metrics: Vec::new(),
             has_header: false,
             bound_labels: (None, Vec::new()),
+            decoder: ValueDecoder::default(),
         }
     }
 
@@ -94,14 +96,14 @@ impl Scrape {
             RunningTotal::Gauge { current, .. } => return push_sample(out, [name, ""], [labels, ""], current.value),
             RunningTotal::Set(window) => {
                 let unique =
-                    if let Some(Value::Set(mut set)) = window.recent(config, self.uptime) { set.unique() } else { 0 };
+                    if let Value::Set(mut set) = self.recent(window, Kind::Set, config) { set.unique() } else { 0 };
+
                 return push_sample(out, [name, ""], [labels, ""], unique as f64);
             }
             RunningTotal::Summary(window) => {
-                let mut recent = window.recent(config, self.uptime);
+                let mut recent = self.recent(window, Kind::Timer, config);
                 for (quantile, label) in self.bound_labels(config) {
-                    let value =
-                        if let Some(Value::Timer(timer)) = &mut recent { timer.quantile(*quantile) } else { None };
+                    let value = if let Value::Timer(timer) = &mut recent { timer.quantile(*quantile) } else { None };
                     push_sample(out, [name, ""], [labels, label], value.unwrap_or(f64::NAN) / window.divisor());
                 }
                 (window.sum, window.count)
@@ -118,6 +120,12 @@ impl Scrape {
         };
         push_sample(out, [name, "_sum"], [labels, ""], sum);
         push_sample(out, [name, "_count"], [labels, ""], count);
+    }
+
+    fn recent(&mut self, window: &SlidingWindow, kind: Kind, config: &MetricConfig) -> Value {
+        let mut merged = Value::empty(kind);
+        window.merge_recent(&mut merged, &mut self.decoder, self.uptime - config.max_age);
+        merged
     }
 
     fn bound_labels<'a>(&'a mut self, config: &'a Arc<MetricConfig>) -> impl Iterator<Item = (&'a f64, &'a String)> {

@@ -42,14 +42,9 @@ pub(super) fn fingerprint(metric: &Metric, ttl: u32) -> Option<(u32, f64, bool)>
 }
 
 impl Exporter {
-    pub(super) fn mark_unsaved(&mut self, id: u32) {
-        self.unsaved.resize(self.unsaved.len().max(id as usize + 1), false);
-        self.unsaved[id as usize] = true;
-    }
-
     /// The ids that have changed or gone since the last call.
     pub fn take_unsaved(&mut self) -> impl Iterator<Item = u32> + use<> {
-        (0..).zip(std::mem::take(&mut self.unsaved)).filter_map(|(id, is_unsaved)| is_unsaved.then_some(id))
+        std::mem::take(&mut self.unsaved).into_ones().map(|id| id as u32)
     }
 
     pub fn id_bound(&self) -> u32 {

@@ -22,7 +22,7 @@ fn at(seconds: Micros) -> Moment {
 }
 
 fn count(exporter: &mut Exporter, id: u32, amount: i64, seconds: Micros) {
-    exporter.add(id, &Value::Counter(amount.into()), None, at(seconds));
+    exporter.add(id, ValueRef::Counter(amount.into()), None, at(seconds));
 }
 
 fn samples(exporter: &Exporter, mut scrape: Scrape) -> Vec<String> {
@@ -84,7 +84,7 @@ fn only_a_later_generation_changes_the_buckets() {
         let config = MetricConfig { observer: Observer::Histogram([bound].into()), ..MetricConfig::default() };
         let mut histogram = register(&mut exporter, 0, "t", Kind::Timer, &config, generation).unwrap();
         histogram.observe(0.5, 1.0);
-        exporter.add(0, &Value::Timer(Box::<Timer>::default()), Some(&histogram), at(0));
+        exporter.add(0, ValueRef::Timer(&Timer::default()), Some(&histogram), at(0));
         assert_eq!(page(&mut exporter, 0)[0], format!("t_bucket{{k=v,{wanted}"));
     }
 }
@@ -95,7 +95,7 @@ fn a_late_gauge_reading_loses_unless_the_present_one_is_from_the_future() {
     register(&mut exporter, 0, "level", Kind::Gauge, &MetricConfig::default(), 0);
     for (value, seconds, wanted) in [(1.0, 0, 1), (2.0, -5, 1), (3.0, 9000, 3), (4.0, 1, 4)] {
         let reading = Gauge::from(Stat::of(value, at(seconds).wall));
-        exporter.add(0, &Value::Gauge(reading.into()), None, at(1));
+        exporter.add(0, ValueRef::Gauge(&reading), None, at(1));
         assert_eq!(page(&mut exporter, 1), [format!("level{{k=v}} {wanted}")]);
     }
 }

@@ -1,11 +1,13 @@
 //! From the aggregator, through the spool, to the store, on two threads.
 //!
-//! The sealer never waits for the store, so an outage delays nothing but the sender.
+//! The sealer waits for the store only briefly, so an outage delays nothing but the sender.
 
 mod ahead;
 mod coverage;
 mod edits;
+mod hold;
 mod metrics;
+mod sealer;
 mod sender;
 mod series_limit;
 mod session_backlog;
@@ -17,18 +19,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+pub use sealer::spool_all;
 pub use series_limit::first_counted_hour;
 
 use crate::aggregate::Aggregator;
 use crate::clock;
 use crate::history::{HistoryEditor, HistoryReader, HistoryWriter, RetentionPolicy, StoredCoverage, StoredEdits};
-use crate::model::{Items, Micros, SECOND, minute_of};
+use crate::model::Micros;
 use crate::sessions::Sessions;
 use crate::settings::Settings;
 use crate::spool::Spool;
 use crate::store::{Metadata, StoreClock};
-use crate::telemetry::own;
+
 use coverage::Sealed;
+use hold::HeldWork;
+use sealer::{Sealer, new_writer};
 
 /// How long a stopping daemon goes on sending. What is left stays in the spool.
 const FINAL_SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,12 +46,16 @@ struct Shared {
     spool: Mutex<Spool>,
     /// Signals a new batch, or the stop.
     wake_sender: Condvar,
+    /// Signals that the store has taken a batch.
+    wake_sealer: Condvar,
     /// Set when the last batch is sealed.
     send_until: Mutex<Option<Instant>>,
     stopping: AtomicBool,
     /// A request waits for the sender to read the store's edits.
     has_new_edit: AtomicBool,
     sealed: Mutex<Sealed>,
+    /// It is locked after the spool.
+    held_work: Mutex<HeldWork>,
     /// Set from a failure or a loss of the store's until it has all that is in the spool.
     is_replaying: AtomicBool,
     /// Why the store is not taking batches.
@@ -121,22 +130,21 @@ impl Flusher {
             writer: destination.writer.clone(),
             spool: Mutex::new(spool),
             wake_sender: Condvar::new(),
+            wake_sealer: Condvar::new(),
             send_until: Mutex::new(None),
             stopping: AtomicBool::new(false),
             has_new_edit: AtomicBool::new(false),
             sealed: Mutex::new(Sealed::new(new_writer(), clock::now())),
+            held_work: Mutex::default(),
             is_replaying: AtomicBool::new(false),
             store_error: Mutex::new(None),
             session_error: Mutex::new(None),
         });
-        let (store_clock, sessions) = (destination.clock.clone(), destination.sessions.clone());
+        let sealer = Sealer::new(shared.clone(), settings.clone(), aggregator.clone(), &destination);
         let sender = sender::Sender::new(shared.clone(), settings, aggregator.clone(), destination, runtime);
         let sender = thread::Builder::new().name("send".into()).spawn(move || sender.run())?;
-        let seal = {
-            let (shared, settings, aggregator) = (shared.clone(), settings.clone(), aggregator.clone());
-            move || seal(&shared, &settings, &aggregator, &sessions, &*store_clock)
-        };
-        let sealer = thread::Builder::new().name("seal".into()).spawn(seal)?;
+        let sealer = thread::Builder::new().name("seal".into()).spawn(move || sealer.run())?;
+
         let thread = sealer.thread().clone();
         aggregator.on_early_flush(move || thread.unpark());
         Ok(Flusher { shared, sealer, sender })
@@ -160,66 +168,5 @@ impl Flusher {
         let spool = self.shared.spool.lock();
         spool.sync();
         spool.is_sent()
-    }
-}
-
-fn new_writer() -> u64 {
-    getrandom::u64().unwrap_or_else(|_| fastrand::u64(..))
-}
-
-/// For a daemon that cannot start after all: keeps what it has received for the next one.
-pub fn spool_all(aggregator: &Aggregator, mut spool: Spool) {
-    let (writer, mut number, now) = (new_writer(), 0, clock::now());
-    aggregator.flush(now, |items| {
-        number += 1;
-        spool.push(items.seal(writer, number..=number, now));
-    });
-    spool.sync();
-}
-
-fn seal(
-    shared: &Shared,
-    settings: &Settings,
-    aggregator: &Aggregator,
-    sessions: &Sessions,
-    store_clock: &dyn StoreClock,
-) {
-    let flushes = own::BATCHES_SEALED.handle();
-    let took = own::FLUSH_SECONDS.handle();
-    let (interval, sweep_every) =
-        (settings.flush_interval.micros(), (settings.ingest.idle_series.micros() / 4).min(60 * SECOND));
-    let (writer, mut number, mut swept) = (shared.sealed.lock().writer, 0, clock::now());
-    loop {
-        // Flushes follow the wall clock, so that one ends each minute.
-        thread::park_timeout(Duration::from_micros((interval - clock::now().rem_euclid(interval)).unsigned_abs()));
-        let (is_last, began, now, before) = (shared.stopping.load(Relaxed), Instant::now(), clock::now(), number);
-        let mut spool = |mut items: Items| {
-            sessions.uniques.drain_into(&mut items);
-            number += 1;
-            shared.spool.lock().push(items.seal(writer, number..=number, now));
-            shared.wake_sender.notify_all();
-        };
-        aggregator.flush(now, &mut spool);
-        let mut rest = Items::default();
-        if sessions.uniques.drain_into(&mut rest) {
-            spool(rest);
-        }
-        shared.spool.lock().shrink(store_clock.read(Micros::MAX));
-        flushes.increment(number - before);
-        took.set(began.elapsed());
-        let is_new_minute = minute_of(shared.sealed.lock().time) != minute_of(now);
-        shared.sealed.lock().advance(number, now, interval);
-        if is_new_minute {
-            // Even with no batch, the store is to learn that this minute is covered.
-            let _spool = shared.spool.lock();
-            shared.wake_sender.notify_all();
-        }
-        if is_last {
-            return;
-        }
-        if (now - swept).abs() >= sweep_every {
-            aggregator.sweep(now);
-            swept = now;
-        }
     }
 }

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 use super::ahead::SendAhead;
 use super::coverage::{CoverageChange, CoverageTracker};
 use super::edits::EditFollower;
+use super::hold::HoldProgress;
 use super::metrics::StoreMetrics;
 use super::series_limit::StoredSeriesLimit;
 use super::session_backlog::SessionBacklog;
@@ -37,6 +38,7 @@ pub(super) struct Sender {
     series_limit: StoredSeriesLimit,
     backlog: SessionBacklog,
     edits: EditFollower,
+    hold: HoldProgress,
     coverage: CoverageTracker,
     /// The minute of the last flush that the store's coverage is up to date with.
     covered: Option<u32>,
@@ -71,6 +73,7 @@ impl Sender {
             runtime,
             series_limit: StoredSeriesLimit::new(settings.limits.stored_series),
             backlog,
+            hold: HoldProgress::default(),
             coverage: CoverageTracker::new(clock::now()),
             covered: None,
             checked: None,
@@ -107,7 +110,8 @@ impl Sender {
                     self.report(None);
                     pause = FIRST_RETRY;
                     let is_covered = self.covered == Some(minute_of(shared.sealed.lock().time));
-                    let is_done = spool.is_sent() && is_covered && !shared.is_replaying.load(Relaxed);
+                    let is_idle = spool.is_sent() && is_covered || spool.is_holding();
+                    let is_done = is_idle && shared.held_work.lock().is_empty() && !shared.is_replaying.load(Relaxed);
                     if is_done && deadline.is_some() {
                         return;
                     } else if is_done && is_running {
@@ -143,6 +147,8 @@ impl Sender {
         self.audit()?;
         self.backlog.retry_if_due(&self.store.sessions, &self.runtime);
         self.follow_edits()?;
+        let work = std::mem::take(&mut *self.shared.held_work.lock());
+        self.hold.carry_out(work, &self.store, &self.runtime);
         match self.send_next() {
             // The store refuses the batches of a daemon that has not seen its latest edit.
             Err(error @ Error::Rejected(_)) => {
@@ -159,6 +165,7 @@ impl Sender {
         let (may_drain, deadline, mut sent) = (self.edits.prepare(&log), Instant::now() + DRAIN_TIME, Ok(()));
         // A gauge's changes must meet its present value before a rename takes that away.
         while may_drain && sent.is_ok() && Instant::now() < deadline && !self.shared.spool.lock().is_sent() {
+            self.shared.spool.lock().release();
             sent = self.send_next();
         }
         self.edits.adopt(log);
@@ -168,7 +175,10 @@ impl Sender {
 
     fn send_next(&mut self) -> Result<(), Error> {
         let sealed = self.shared.sealed.lock().clone();
-        let taken = self.shared.spool.lock().take(self.store.clock.trusted(Micros::MAX));
+        let mut spool = self.shared.spool.lock();
+        let taken = (!spool.is_holding()).then(|| spool.take(self.store.clock.trusted(Micros::MAX)));
+        drop(spool);
+        let Some(taken) = taken else { return self.finish_replay() };
         match taken.map_err(|error| Error::Unavailable(error.to_string()))? {
             Some(taken) => self.send(taken),
             None => {
@@ -258,7 +268,9 @@ impl Sender {
             return Ok(());
         }
         if !stored || self.replaying {
-            self.deliver_sessions(&batch)?;
+            if self.replaying || !self.hold.has_delivered(&batch) {
+                self.deliver_sessions(&batch)?;
+            }
             self.record_write()?;
             let (header, sealed) = (&batch.header, self.shared.sealed.lock().clone());
             let done = (header.writer == sealed.writer).then_some((header.last, header.sealed));
@@ -268,6 +280,7 @@ impl Sender {
             )?;
         }
         self.shared.spool.lock().acknowledge(&batch);
+        self.shared.wake_sealer.notify_all();
         self.metrics.last_success.set(clock::now() as f64 / 1e6);
         Ok(())
     }

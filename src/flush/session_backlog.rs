@@ -33,7 +33,7 @@ pub(super) struct SessionBacklog {
 impl SessionBacklog {
     /// Takes up what an earlier process left in `file`.
     pub fn open(file: PathBuf) -> SessionBacklog {
-        let saved = std::fs::read(&file).ok().and_then(|bytes| spool::decode(bytes).ok());
+        let saved = std::fs::read(&file).ok().and_then(|bytes| spool::decode(&bytes).ok());
         let mut backlog = SessionBacklog {
             file,
             events: LatestEvents::default(),

@@ -8,6 +8,7 @@ mod coarse;
 mod coverage;
 mod edit;
 pub(crate) mod embedded;
+mod held;
 mod index;
 mod marker;
 pub(crate) mod redis;
@@ -28,6 +29,7 @@ pub use edit::{
     Action, Change, Edit, EditLog, EditMarks, EditPreview, EditScan, EditState, FOLLOW_EDITS_EVERY, HashedSelector,
     HistoryEditor, StoredEdits, staged_sum,
 };
+pub use held::{announce_hold, complete_until};
 pub use index::{IndexEntry, IndexFilter, IndexPage, SeriesIndex, TimeCursor, TimePage};
 pub use retention::{PendingChange, RetentionPolicy, RetentionRecord, StoredRetention};
 pub use search::{MAX_SILENT, SeriesSearch};

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Cutoff;
 use crate::collections::HashIndex;
 use crate::model::{Micros, Series, Step};
+use crate::prefetch::prefetch;
 
 const MAX_SERIES: usize = 3_000_000;
 
@@ -59,17 +60,20 @@ impl Default for SeriesCache {
 }
 
 impl SeriesCache {
+    #[inline]
     pub fn fingerprint(&self, series: Series<&str>) -> Fingerprint {
         let hash = xxhash_rust::xxh3::xxh3_128_with_seed(series.text().as_bytes(), self.seed);
         Fingerprint((hash >> 64) as u32, (hash as u64).to_le_bytes())
     }
 
+    #[inline]
     fn position_of(&self, fingerprint: Fingerprint) -> Option<usize> {
         self.index
             .find(fingerprint.0, |position| self.entries[position as usize].0 == fingerprint.1)
             .map(|found| found.1 as usize)
     }
 
+    #[inline]
     pub fn get(&self, fingerprint: Fingerprint) -> Option<CachedSeries> {
         self.position_of(fingerprint).map(|position| self.entries[position].1)
     }
@@ -84,9 +88,13 @@ impl SeriesCache {
         &mut self.entries[position].1
     }
 
-    /// Prefetches where these will be looked for, so that the waits for memory overlap.
-    pub fn prefetch(&self, fingerprints: &[Fingerprint]) {
-        fingerprints.iter().for_each(|fingerprint| self.index.prefetch(fingerprint.0));
+    /// Prefetches the entries of these series, so that the waits for memory overlap.
+    #[inline]
+    pub fn prefetch(&self, fingerprints: impl Iterator<Item = Fingerprint> + Clone) {
+        fingerprints.clone().for_each(|fingerprint| self.index.prefetch(fingerprint.0));
+        for (_, position) in fingerprints.filter_map(|fingerprint| self.index.find(fingerprint.0, |_| true)) {
+            prefetch(&self.entries[position as usize]);
+        }
     }
 
     pub fn is_listed(&self, series: Series<&str>, since_hour: u32) -> bool {

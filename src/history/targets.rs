@@ -16,6 +16,7 @@ impl TargetBuckets {
     }
 
     /// The hours that the entry's samples may be from. One that is only for coarse buckets spans them.
+    #[inline]
     pub fn hours(self) -> HourSpan {
         let hour = self.minute / 60;
         if self.steps.contains(Step::Minute) || self.steps.contains(Step::Hour) {
@@ -40,8 +41,8 @@ impl TargetFinder {
     }
 
     /// `None` if all its buckets have expired.
-    pub fn find(&mut self, entry: &Entry) -> Option<TargetBuckets> {
-        let asked = TargetBuckets::of(entry);
+    #[inline]
+    pub fn find(&mut self, asked: TargetBuckets) -> Option<TargetBuckets> {
         let steps = match self.last {
             Some((last, steps)) if last == asked => steps,
             _ => self.last.insert((asked, self.retention.steps(asked.steps, asked.minute, self.now))).1,

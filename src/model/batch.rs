@@ -1,10 +1,9 @@
-//! What one flush sealed: an immutable run of encoded items, which the spool and the stores share.
+//! What one flush sealed: an immutable run of items, which the spool and the stores share.
 
-use super::codec::{self, Damaged};
-use super::{Micros, Minute, Series, Steps, Value};
+use std::ops::{Range, RangeInclusive};
 
-const ENTRY: u8 = 0;
-const SESSION_EVENT: u8 = 1;
+use super::codec;
+use super::{Micros, Minute, Series, Steps, Value, ValueRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Header {
@@ -21,7 +20,7 @@ pub struct Header {
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub header: Header,
-    pub bytes: Vec<u8>,
+    pub items: Items,
 }
 
 /// What one series gathered in one minute.
@@ -58,75 +57,125 @@ pub enum Item<'a> {
 }
 
 impl Batch {
-    pub fn items(&self) -> impl Iterator<Item = Result<Item<'_>, Damaged>> {
-        codec::records(&self.bytes, |bytes| match codec::take(bytes)? {
-            ENTRY => {
-                let (series, minute, steps, value) = codec::take(bytes)?;
-                Ok(Item::Entry(Entry {
-                    series: Series::from_text(series),
-                    minute,
-                    steps: Steps::from_bits(steps),
-                    value,
-                }))
-            }
-            SESSION_EVENT => {
-                let (pool, id, time, ttl) = codec::take(bytes)?;
-                Ok(Item::Session(SessionEvent { pool, id, time, ttl }))
-            }
-            _ => Err(Damaged),
-        })
-    }
-
-    /// Batches are built in memory or pass the spool's checksum, so their items can be trusted.
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.items().filter_map(|item| if let Ok(Item::Entry(entry)) = item { Some(entry) } else { None })
+        self.items.entries().map(|(_, entry)| entry)
     }
 
     pub fn session_events(&self) -> impl Iterator<Item = SessionEvent<'_>> {
-        self.items().filter_map(|item| if let Ok(Item::Session(event)) = item { Some(event) } else { None })
+        let events = self.items.iter().take(if self.items.has_events { usize::MAX } else { 0 });
+        events.filter_map(|item| if let Item::Session(event) = item { Some(event) } else { None })
     }
 }
 
-/// The items of a batch that is not sealed yet.
-#[derive(Debug, Default)]
+/// Where an item ends in each buffer of its [`Items`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Record {
+    text_end: u32,
+    value_end: u32,
+    minute: Minute,
+    /// `None` for a session event.
+    steps: Option<Steps>,
+}
+
+/// Items in three buffers, so that reading them again parses nothing. They hold less than 4 GiB.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Items {
-    bytes: Vec<u8>,
-    count: u64,
-    scratch: Vec<u8>,
+    records: Vec<Record>,
+    /// Each entry's series, and each event's pool and id.
+    text: String,
+    /// Each entry's value, and the rest of each event.
+    values: Vec<u8>,
+    has_events: bool,
 }
 
 impl Items {
     pub fn push(&mut self, item: Item) {
-        self.count += 1;
         match item {
             Item::Entry(entry) => {
-                codec::put(&mut self.bytes, &(ENTRY, entry.series.text(), entry.minute, entry.steps.bits()));
-                codec::put_bytes(&mut self.bytes, entry.value);
+                self.values.extend_from_slice(entry.value);
+                self.end_item(entry.series.text(), entry.minute, Some(entry.steps));
             }
-            Item::Session(event) => {
-                codec::put(&mut self.bytes, &(SESSION_EVENT, event.pool, event.id, event.time, event.ttl));
+            Item::Session(SessionEvent { pool, id, time, ttl }) => {
+                codec::put(&mut self.values, &(pool.len(), time, ttl));
+                self.text.push_str(pool);
+                self.end_item(id, 0, None);
+                self.has_events = true;
             }
         }
     }
 
+    #[inline]
+    pub fn push_ref(&mut self, series: Series<&str>, minute: Minute, value: ValueRef) {
+        value.encode(&mut self.values);
+        self.end_item(series.text(), minute, Some(Steps::ALL));
+    }
+
     pub fn push_value(&mut self, series: Series<&str>, minute: Minute, steps: Steps, value: &mut Value) {
-        let mut encoded = std::mem::take(&mut self.scratch);
-        encoded.clear();
-        value.encode(&mut encoded);
-        self.push(Item::Entry(Entry { series, minute, steps, value: &encoded }));
-        self.scratch = encoded;
+        value.encode(&mut self.values);
+        self.end_item(series.text(), minute, Some(steps));
+    }
+
+    #[inline]
+    fn end_item(&mut self, text: &str, minute: Minute, steps: Option<Steps>) {
+        self.text.push_str(text);
+        let (text_end, value_end) = (self.text.len() as u32, self.values.len() as u32);
+        self.records.push(Record { text_end, value_end, minute, steps });
+    }
+
+    /// An item's own record, and the ranges of its text and its value.
+    #[inline(always)]
+    fn locate(&self, position: usize) -> (Record, [Range<usize>; 2]) {
+        let (record, before) = (self.records[position], position.checked_sub(1).map(|before| self.records[before]));
+        let (text_start, value_start) = before.map_or((0, 0), |before| (before.text_end, before.value_end));
+        (record, [text_start as usize..record.text_end as usize, value_start as usize..record.value_end as usize])
+    }
+
+    /// An entry without its series, for a caller that reads them out of order and so should touch little memory.
+    #[inline]
+    pub fn value_at(&self, position: usize) -> Option<(Minute, Steps, &[u8])> {
+        let (record, [_, value]) = self.locate(position);
+        Some((record.minute, record.steps?, &self.values[value]))
+    }
+
+    #[inline(always)]
+    fn get(&self, position: usize) -> Item<'_> {
+        let (Record { minute, steps, .. }, [text, value]) = self.locate(position);
+        let (text, mut value) = (&self.text[text], &self.values[value]);
+
+        match steps {
+            Some(steps) => Item::Entry(Entry { series: Series::from_text(text), minute, steps, value }),
+            None => {
+                let (pool_bytes, time, ttl) = codec::take(&mut value).expect("`push` has encoded it");
+                let (pool, id) = text.split_at(pool_bytes);
+                Item::Session(SessionEvent { pool, id, time, ttl })
+            }
+        }
+    }
+
+    /// Each entry with its position.
+    #[inline]
+    pub fn entries(&self) -> impl Iterator<Item = (usize, Entry<'_>)> {
+        (0..self.records.len()).filter_map(|position| match self.get(position) {
+            Item::Entry(entry) => Some((position, entry)),
+            Item::Session(_) => None,
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Item<'_>> {
+        (0..self.records.len()).map(|position| self.get(position))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.records.is_empty()
     }
 
+    /// Its memory.
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        size_of_val(&self.records[..]) + self.text.len() + self.values.len()
     }
 
-    pub fn seal(self, writer: u64, numbers: std::ops::RangeInclusive<u64>, sealed: Micros) -> Batch {
-        let header = Header { writer, first: *numbers.start(), last: *numbers.end(), sealed, count: self.count };
-        Batch { header, bytes: self.bytes }
+    pub fn seal(self, writer: u64, numbers: RangeInclusive<u64>, sealed: Micros) -> Batch {
+        let count = self.records.len() as u64;
+        Batch { header: Header { writer, first: *numbers.start(), last: *numbers.end(), sealed, count }, items: self }
     }
 }

@@ -7,9 +7,35 @@ use serde::{Deserialize, Serialize};
 #[error("stored bytes are damaged")]
 pub struct Damaged;
 
+/// Most varints are one byte, which is pushed without a call to `memcpy`.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 #[inline]
 pub fn put<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
-    postcard::to_io(value, out).expect("writing to memory cannot fail");
+    postcard::serialize_with_flavor(value, Append(out)).expect("writing to memory cannot fail");
 }
 
 #[inline]
@@ -34,14 +60,19 @@ pub fn records<'a, T>(
     std::iter::from_fn(move || (!bytes.is_empty()).then(|| read(&mut bytes).inspect_err(|_| bytes = &[])))
 }
 
-/// Appends the length of `bytes`, and then `bytes` under fast zstd.
+/// Appends the length of `bytes`, and then any that there are under fast zstd.
 pub fn put_compressed(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, &bytes.len());
-    put_bytes(out, &zstd::bulk::compress(bytes, 1).expect("compressing in memory cannot fail"));
+    if !bytes.is_empty() {
+        put_bytes(out, &zstd::bulk::compress(bytes, 1).expect("compressing in memory cannot fail"));
+    }
 }
 
 /// Reads what [`put_compressed`] wrote, unless it says that it is over `max_bytes`.
 pub fn take_compressed(bytes: &mut &[u8], max_bytes: usize) -> Result<Vec<u8>, Damaged> {
-    let (len, compressed): (usize, &[u8]) = take(bytes)?;
-    (len <= max_bytes).then(|| zstd::bulk::decompress(compressed, len).ok()).flatten().ok_or(Damaged)
+    match take(bytes)? {
+        0 => Ok(Vec::new()),
+        len if len <= max_bytes => zstd::bulk::decompress(take(bytes)?, len).map_err(|_| Damaged),
+        _ => Err(Damaged),
+    }
 }

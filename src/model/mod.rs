@@ -31,4 +31,4 @@ pub use retention::Retention;
 pub use series::{Kind, Series, Tags, sort_tags};
 pub use set::Set;
 pub use timer::{Timer, Unit, bin_of, converted_bin, value_of, weight_up_to};
-pub use value::Value;
+pub use value::{Value, ValueDecoder, ValueRef};

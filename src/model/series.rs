@@ -30,6 +30,7 @@ impl Kind {
         self.name().as_bytes()[0]
     }
 
+    #[inline]
     pub(super) fn from_letter(letter: u8) -> Option<Kind> {
         Kind::ALL.into_iter().find(|kind| kind.letter() == letter)
     }

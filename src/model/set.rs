@@ -62,7 +62,8 @@ impl Set {
         }
     }
 
-    fn settle(&mut self) {
+    /// Sorts the members and drops repeats.
+    pub fn settle(&mut self) {
         if let Set::Exact { hashes, settled } = self
             && *settled < hashes.len()
         {
@@ -98,7 +99,7 @@ impl Set {
     }
 
     #[inline]
-    pub(super) fn prefetch(&self) {
+    pub fn prefetch(&self) {
         if let Set::Exact { hashes, .. } = self {
             crate::prefetch::prefetch(hashes.as_ptr_range().end);
         }
@@ -112,28 +113,42 @@ impl Set {
     }
 
     /// 0 and the hashes, or 1 and Apache DataSketches' cross-language HLL format.
-    pub(super) fn encode(&mut self, out: &mut Vec<u8>) {
-        self.settle();
-        out.push(matches!(self, Set::Estimated(_)).into());
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {
-            Set::Exact { hashes, .. } => out.extend(hashes.iter().flat_map(|hash| hash.to_le_bytes())),
-            Set::Estimated(union) => out.extend(union.serialize(HllType::Hll4)),
+            Set::Exact { hashes, settled } if *settled < hashes.len() => {
+                let mut copy = self.clone();
+                copy.settle();
+                copy.encode(out);
+            }
+            Set::Exact { hashes, .. } => {
+                out.push(0);
+                hashes.iter().for_each(|hash| out.extend_from_slice(&hash.to_le_bytes()));
+            }
+            Set::Estimated(union) => {
+                out.push(1);
+                out.extend(union.serialize(HllType::Hll4));
+            }
         }
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<Set, Damaged> {
+    /// Decodes what [`Set::encode`] wrote.
+    pub(super) fn overwrite(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
         match bytes.split_first() {
-            Some((0, hashes)) if hashes.len() % 8 == 0 => {
-                let hashes: Vec<u64> = hashes.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash)).collect();
-                Ok(Set::Exact { settled: hashes.len(), hashes })
+            Some((0, encoded)) if encoded.len() % 8 == 0 => {
+                let mut hashes = if let Set::Exact { hashes, .. } = self { std::mem::take(hashes) } else { Vec::new() };
+                hashes.clear();
+                hashes.extend(encoded.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash)));
+                *self = Set::Exact { settled: hashes.len(), hashes };
             }
+
             Some((1, sketch)) => {
                 let mut union = estimator(&[]);
                 union.update(&HllSketch::deserialize(sketch).map_err(|_| Damaged)?);
-                Ok(Set::Estimated(union))
+                *self = Set::Estimated(union);
             }
-            _ => Err(Damaged),
+            _ => return Err(Damaged),
         }
+        Ok(())
     }
 }
 
@@ -145,7 +160,8 @@ mod tests {
         let (mut set, mut bytes) = (Set::default(), Vec::new());
         members.for_each(|member| set.add(member.to_string().as_bytes()));
         set.encode(&mut bytes);
-        Set::decode(&bytes).unwrap()
+        set.overwrite(&bytes).unwrap();
+        set
     }
 
     #[test]

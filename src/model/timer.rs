@@ -7,6 +7,7 @@
 //! Timers in milliseconds and in seconds merge into one in milliseconds. Rounding a sample again would
 //! break the bound, so those in seconds keep bins of their own: see [`converted_bin`].
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ const DROPPED_BITS: u32 = 52 - 6;
 /// Added to a bin of seconds in a timer of milliseconds. Other bins are within 2^17 of zero. This is part
 /// of the stored format.
 const CONVERTED: i32 = 1 << 19;
+/// The widest range of bins that is sorted by counting: 32 powers of two.
+const COUNTED_BINS: usize = 2048;
+/// A timer with fewer bins is settled only when it is read.
+const UNSETTLED_BINS: usize = 128;
 
 /// The order of the variants is part of the stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -117,8 +122,8 @@ impl Timer {
         self.widen(value, value);
         self.count += weight;
         self.sum += value * weight;
+        self.make_room(1);
         self.bins.push((bin_of(value), weight));
-        self.settle_if_due();
     }
 
     pub fn merge(&mut self, other: &Timer) {
@@ -135,8 +140,12 @@ impl Timer {
         self.widen(other.min, other.max);
         self.count += other.count;
         self.sum += other.sum;
-        self.bins.extend_from_slice(&other.bins);
-        self.settle_if_due();
+        self.make_room(other.bins.len());
+        match other.bins[..] {
+            // It spares a call to `memcpy`.
+            [only] => self.bins.push(only),
+            _ => self.bins.extend_from_slice(&other.bins),
+        }
     }
 
     /// For a timer in seconds.
@@ -162,7 +171,7 @@ impl Timer {
     }
 
     #[inline]
-    pub(super) fn prefetch(&self) {
+    pub fn prefetch(&self) {
         crate::prefetch::prefetch(self.bins.as_ptr_range().end);
     }
 
@@ -176,33 +185,35 @@ impl Timer {
     }
 
     #[inline]
-    fn settle_if_due(&mut self) {
-        if self.bins.len() >= 2 * self.settled + 128 {
-            self.settle();
+    fn make_room(&mut self, more: usize) {
+        if self.bins.len() + more > self.bins.capacity() {
+            self.settle_or_grow(more);
+        }
+    }
+
+    /// A large timer is settled when it is full, and grows only if that frees too little for settling to be rare.
+    #[cold]
+    fn settle_or_grow(&mut self, more: usize) {
+        if self.bins.len() < UNSETTLED_BINS {
+            return self.bins.reserve(more);
+        }
+        self.settle();
+        if self.bins.len() * 4 / 3 + more > self.bins.capacity() {
+            self.bins.reserve_exact(self.bins.len() * 3 / 4 + more);
         }
     }
 
     /// Sorts the bins and joins repeats.
     pub fn settle(&mut self) {
-        if self.settled == self.bins.len() {
+        if self.settled == self.bins.len() || self.bins.len() == 1 {
+            self.settled = self.bins.len();
             return;
         }
         let (low, high) =
             self.bins.iter().fold((i32::MAX, i32::MIN), |(low, high), bin| (low.min(bin.0), high.max(bin.0)));
-        let span = high.abs_diff(low) as usize;
         // Real timings crowd into a few powers of two, where counting beats comparing.
-        if span < 16 * self.bins.len() {
-            let mut weights = vec![0.0; span + 1];
-            for &(bin, weight) in &self.bins {
-                weights[bin.abs_diff(low) as usize] += weight;
-            }
-            let mut kept = 0;
-            self.bins.push((0, 0.0));
-            for (bin, weight) in (low..=high).zip(weights) {
-                self.bins[kept] = (bin, weight);
-                kept += usize::from(weight != 0.0);
-            }
-            self.bins.truncate(kept);
+        if self.bins.len() > 8 && (high.abs_diff(low) as usize) < COUNTED_BINS {
+            settle_by_counting(&mut self.bins, low);
         } else {
             self.bins.sort_unstable_by_key(|bin| bin.0);
             self.bins.dedup_by(|repeat, first| {
@@ -245,32 +256,85 @@ impl Timer {
     }
 
     /// Each bin is its distance from the one before, then its weight: a whole number, or 0 and a float.
-    pub(super) fn encode(&mut self, out: &mut Vec<u8>) {
-        self.settle();
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        if self.settled < self.bins.len() {
+            let mut copy = self.clone();
+            copy.settle();
+            return copy.encode(out);
+        }
         codec::put(out, &(self.unit, self.count, self.sum, self.min, self.max));
         let mut previous = 0;
         for &(bin, weight) in &self.bins {
-            let whole = weight as u64;
-            if whole as f64 == weight {
-                codec::put(out, &(bin.wrapping_sub(previous), whole));
+            let (distance, small) = (bin.wrapping_sub(std::mem::replace(&mut previous, bin)), weight as u8);
+            if (0..64).contains(&distance) && small < 128 && f64::from(small) == weight && small > 0 {
+                out.extend_from_slice(&[2 * distance as u8, small]);
+            } else if weight >= 1.0 && weight as u64 as f64 == weight {
+                codec::put(out, &(distance, weight as u64));
             } else {
-                codec::put(out, &(bin.wrapping_sub(previous), 0u64, weight));
+                codec::put(out, &(distance, 0u64, weight));
             }
-            previous = bin;
         }
     }
 
-    pub(super) fn decode(mut bytes: &[u8]) -> Result<Timer, Damaged> {
-        let (unit, count, sum, min, max) = codec::take(&mut bytes)?;
-        let mut bins = Vec::with_capacity(bytes.len() / 2);
+    /// Decodes what [`Timer::encode`] wrote.
+    pub(super) fn overwrite(&mut self, mut bytes: &[u8]) -> Result<(), Damaged> {
+        self.clear();
+        (self.unit, self.count, self.sum, self.min, self.max) = codec::take(&mut bytes)?;
+        self.bins.reserve(bytes.len() / 2);
         let mut bin = 0i32;
         while !bytes.is_empty() {
-            let (distance, whole): (i32, u64) = codec::take(&mut bytes)?;
-            bin = bin.checked_add(distance).filter(|_| distance > 0 || bins.is_empty()).ok_or(Damaged)?;
-            bins.push((bin, if whole == 0 { codec::take(&mut bytes)? } else { whole as f64 }));
+            let (distance, weight) = match *bytes {
+                // Two varints of one byte, the first a positive number in zigzag encoding.
+                [distance @ ..128, whole @ 1..128, ..] if distance % 2 == 0 => {
+                    bytes = &bytes[2..];
+                    (i32::from(distance / 2), f64::from(whole))
+                }
+                _ => match codec::take::<(i32, u64)>(&mut bytes)? {
+                    (distance, 0) => (distance, codec::take(&mut bytes)?),
+                    (distance, whole) => (distance, whole as f64),
+                },
+            };
+            bin = bin.checked_add(distance).filter(|_| distance > 0 || self.bins.is_empty()).ok_or(Damaged)?;
+            self.bins.push((bin, weight));
         }
-        Ok(Timer { unit, count, sum, min, max, settled: bins.len(), bins })
+        self.settled = self.bins.len();
+        Ok(())
     }
+
+    pub(super) fn has_only(&self, bin: i32) -> bool {
+        self.bins == [(bin, 1.0)]
+    }
+
+    /// Makes it a timer of one sample.
+    #[inline]
+    pub(super) fn set_only(&mut self, unit: Unit, sample: f64) {
+        self.bins.clear();
+        self.bins.push((bin_of(sample), 1.0));
+        (self.unit, self.count, self.sum, self.min, self.max, self.settled) = (unit, 1.0, sample, sample, sample, 1);
+    }
+}
+
+/// For bins from `low` to less than [`COUNTED_BINS`] above it.
+fn settle_by_counting(bins: &mut Vec<(i32, f64)>, low: i32) {
+    thread_local! {
+        /// All zero between calls.
+        static WEIGHTS: RefCell<Box<[f64; COUNTED_BINS]>> = RefCell::new(Box::new([0.0; COUNTED_BINS]));
+    }
+    WEIGHTS.with_borrow_mut(|weights| {
+        let mut used = [0u64; COUNTED_BINS / 64];
+        for (bin, weight) in bins.drain(..) {
+            let offset = bin.abs_diff(low) as usize % COUNTED_BINS;
+            weights[offset] += weight;
+            used[offset / 64] |= 1 << (offset % 64);
+        }
+        for (word, mut bits) in used.into_iter().enumerate() {
+            bins.extend((0..bits.count_ones()).map(|_| {
+                let offset = (64 * word + bits.trailing_zeros() as usize) % COUNTED_BINS;
+                bits &= bits - 1;
+                (low + offset as i32, std::mem::take(&mut weights[offset]))
+            }));
+        }
+    });
 }
 
 #[cfg(test)]
@@ -289,7 +353,8 @@ mod tests {
                 let (mut part, mut bytes) = (Timer::new(unit), Vec::new());
                 chunk.iter().for_each(|sample| part.add(sample * Unit::Milliseconds.factor_to(unit), 1.0));
                 part.encode(&mut bytes);
-                merged.merge(&Timer::decode(&bytes).unwrap());
+                part.overwrite(&bytes).unwrap();
+                merged.merge(&part);
             }
             samples.sort_by(f64::total_cmp);
             for permille in 1..=1000 {

@@ -2,7 +2,6 @@
 
 use super::codec::{self, Damaged};
 use super::{Gauge, Kind, Level, Micros, Number, Set, Stat, Timer, bin_of, is_in_future};
-use crate::prefetch::prefetch;
 
 #[derive(Clone, Debug)]
 pub enum Value {
@@ -10,6 +9,59 @@ pub enum Value {
     Gauge(Box<Gauge>),
     Set(Box<Set>),
     Timer(Box<Timer>),
+}
+
+/// A [`Value`] that is kept in some other form.
+#[derive(Clone, Copy, Debug)]
+pub enum ValueRef<'a> {
+    Counter(Number),
+    Gauge(&'a Gauge),
+    Set(&'a Set),
+    Timer(&'a Timer),
+}
+
+impl ValueRef<'_> {
+    pub fn owned(self) -> Value {
+        match self {
+            ValueRef::Counter(number) => Value::Counter(number),
+            ValueRef::Gauge(gauge) => Value::Gauge(Box::new(*gauge)),
+            ValueRef::Set(set) => Value::Set(Box::new(set.clone())),
+            ValueRef::Timer(timer) => Value::Timer(Box::new(timer.clone())),
+        }
+    }
+
+    /// The type's letter, then the value. A thin series has one sample in most flushes. That is written
+    /// short, after the letter in capitals. A sketch that is not settled has to be copied.
+    #[inline]
+    pub fn encode(self, out: &mut Vec<u8>) {
+        let is_single = |sample: f64, fields: [f64; 3]| fields.iter().all(|field| field.to_bits() == sample.to_bits());
+        match self {
+            ValueRef::Counter(number) if number.fraction == 0.0 => codec::put(out, &(b'c', number.whole)),
+            ValueRef::Counter(number) => codec::put(out, &(b'c', number.whole, number.fraction)),
+            ValueRef::Gauge(gauge) if !gauge.is_plain() => codec::put(out, &(b'g', gauge, gauge.level, gauge.lasts)),
+            ValueRef::Gauge(Gauge { relative: None, absolute: Some(stat @ Stat { count: 1, .. }), .. })
+                if is_single(stat.last, [stat.sum, stat.min, stat.max]) =>
+            {
+                codec::put(out, &(b'G', stat.last, stat.stamp));
+            }
+            ValueRef::Gauge(gauge) => codec::put(out, &(b'g', gauge)),
+            ValueRef::Set(set) => {
+                out.push(b's');
+                set.encode(out);
+            }
+            ValueRef::Timer(timer)
+                if timer.count == 1.0
+                    && is_single(timer.min, [timer.sum, timer.max, timer.min])
+                    && timer.has_only(bin_of(timer.min)) =>
+            {
+                codec::put(out, &(b'T', timer.unit, timer.min));
+            }
+            ValueRef::Timer(timer) => {
+                out.push(b't');
+                timer.encode(out);
+            }
+        }
+    }
 }
 
 impl Value {
@@ -31,13 +83,28 @@ impl Value {
         }
     }
 
+    #[inline]
+    pub fn borrowed(&self) -> ValueRef<'_> {
+        match self {
+            Value::Counter(number) => ValueRef::Counter(*number),
+            Value::Gauge(gauge) => ValueRef::Gauge(gauge),
+            Value::Set(set) => ValueRef::Set(set),
+            Value::Timer(timer) => ValueRef::Timer(timer),
+        }
+    }
+
     /// Adds what came later. A value of another type is ignored.
     pub fn merge(&mut self, later: &Value) {
+        self.merge_ref(later.borrowed());
+    }
+
+    #[inline]
+    pub fn merge_ref(&mut self, later: ValueRef) {
         match (self, later) {
-            (Value::Counter(number), Value::Counter(more)) => *number += *more,
-            (Value::Gauge(gauge), Value::Gauge(more)) => gauge.merge(more),
-            (Value::Set(set), Value::Set(more)) => set.merge(more),
-            (Value::Timer(timer), Value::Timer(more)) => timer.merge(more),
+            (Value::Counter(number), ValueRef::Counter(more)) => *number += more,
+            (Value::Gauge(gauge), ValueRef::Gauge(more)) => gauge.merge(more),
+            (Value::Set(set), ValueRef::Set(more)) => set.merge(more),
+            (Value::Timer(timer), ValueRef::Timer(more)) => timer.merge(more),
             _ => {}
         }
     }
@@ -50,30 +117,6 @@ impl Value {
             runs.filter(|run| is_in_future(run.stamp, now)).for_each(|run| run.stamp = 0);
         }
         self.merge(later);
-    }
-
-    /// Prefetches what it points to.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        match self {
-            Value::Counter(_) => {}
-            Value::Gauge(gauge) => prefetch(&gauge.absolute),
-            Value::Set(set) => prefetch(&**set),
-            Value::Timer(timer) => {
-                prefetch(&**timer);
-                prefetch(&timer.unit);
-            }
-        }
-    }
-
-    /// Prefetches where a sketch's next sample will be written.
-    #[inline(always)]
-    pub fn prefetch_samples(&self) {
-        match self {
-            Value::Set(set) => set.prefetch(),
-            Value::Timer(timer) => timer.prefetch(),
-            Value::Counter(_) | Value::Gauge(_) => {}
-        }
     }
 
     /// The memory that a sketch holds.
@@ -93,75 +136,73 @@ impl Value {
         }
     }
 
-    /// The type's letter, then the value. Sketches are put in order first, hence `mut`.
+    /// Puts a sketch in order.
+    pub fn settle(&mut self) {
+        match self {
+            Value::Set(set) => set.settle(),
+            Value::Timer(timer) => timer.settle(),
+            Value::Counter(_) | Value::Gauge(_) => {}
+        }
+    }
+
+    /// As [`ValueRef::encode`], without the copy.
     pub fn encode(&mut self, out: &mut Vec<u8>) {
-        if self.encode_single_sample(out) {
-            return;
-        }
-        out.push(self.kind().letter());
-        match self {
-            Value::Counter(number) if number.fraction == 0.0 => codec::put(out, &{ number.whole }),
-            Value::Counter(number) => codec::put(out, &(number.whole, number.fraction)),
-            Value::Gauge(gauge) if !gauge.is_plain() => codec::put(out, &(&gauge, gauge.level, gauge.lasts)),
-            Value::Gauge(gauge) => codec::put(out, gauge),
-            Value::Set(set) => set.encode(out),
-            Value::Timer(timer) => timer.encode(out),
-        }
+        self.settle();
+        self.borrowed().encode(out);
     }
 
-    /// A thin series has one sample in most flushes. That is written short, after the type's letter in capitals.
-    fn encode_single_sample(&mut self, out: &mut Vec<u8>) -> bool {
-        let is_single = |sample: f64, fields: [f64; 3]| fields.iter().all(|field| field.to_bits() == sample.to_bits());
-        match self {
-            Value::Gauge(gauge)
-                if let Gauge { relative: None, absolute: Some(stat @ Stat { count: 1, .. }), .. } = **gauge
-                    && gauge.is_plain()
-                    && is_single(stat.last, [stat.sum, stat.min, stat.max]) =>
-            {
-                codec::put(out, &(b'G', stat.last, stat.stamp));
-            }
-            Value::Timer(timer) if timer.count == 1.0 && is_single(timer.min, [timer.sum, timer.max, timer.min]) => {
-                let sample = (timer.unit, timer.min);
-                if timer.sorted_bins() != [(bin_of(sample.1), 1.0)] {
-                    return false;
-                }
-                codec::put(out, &(b'T', sample));
-            }
-            _ => return false,
-        }
-        true
-    }
-
+    #[inline]
     pub fn kind_of(bytes: &[u8]) -> Result<Kind, Damaged> {
         bytes.first().map(u8::to_ascii_lowercase).and_then(Kind::from_letter).ok_or(Damaged)
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Value, Damaged> {
-        let kind = Value::kind_of(bytes)?;
+        let mut value = Value::empty(Value::kind_of(bytes)?);
+        value.overwrite(bytes).map(|()| value)
+    }
+
+    /// For bytes of its own type.
+    #[inline]
+    fn overwrite(&mut self, bytes: &[u8]) -> Result<(), Damaged> {
         let (is_single, mut bytes) = (bytes[0].is_ascii_uppercase(), &bytes[1..]);
-        Ok(match kind {
-            Kind::Gauge if is_single => {
-                let (value, stamp) = codec::take(&mut bytes)?;
-                Value::Gauge(Box::new(Stat::of(value, stamp).into()))
-            }
-            Kind::Timer if is_single => {
-                let (unit, sample) = codec::take(&mut bytes)?;
-                let mut timer = Timer::from_sorted_bins(unit, vec![(bin_of(sample), 1.0)]);
-                (timer.count, timer.sum, timer.min, timer.max) = (1.0, sample, sample, sample);
-                Value::Timer(Box::new(timer))
-            }
-            Kind::Counter => {
+        match self {
+            Value::Counter(number) => {
                 let whole = codec::take(&mut bytes)?;
-                let fraction = if bytes.is_empty() { 0.0 } else { codec::take(&mut bytes)? };
-                Value::Counter(Number { whole, fraction })
+                *number = Number { whole, fraction: if bytes.is_empty() { 0.0 } else { codec::take(&mut bytes)? } };
             }
-            Kind::Gauge => {
-                let gauge = codec::take(&mut bytes)?;
+            Value::Gauge(gauge) if is_single => {
+                let (value, stamp) = codec::take(&mut bytes)?;
+                **gauge = Stat::of(value, stamp).into();
+            }
+            Value::Gauge(gauge) => {
+                let readings = codec::take(&mut bytes)?;
                 let (level, lasts) = if bytes.is_empty() { (Level::default(), 0) } else { codec::take(&mut bytes)? };
-                Value::Gauge(Box::new(Gauge { level, lasts, ..gauge }))
+                **gauge = Gauge { level, lasts, ..readings };
             }
-            Kind::Set => Value::Set(Box::new(Set::decode(bytes)?)),
-            Kind::Timer => Value::Timer(Box::new(Timer::decode(bytes)?)),
-        })
+            Value::Set(set) => set.overwrite(bytes)?,
+            Value::Timer(timer) if is_single => {
+                let (unit, sample) = codec::take(&mut bytes)?;
+                timer.set_only(unit, sample);
+            }
+            Value::Timer(timer) => timer.overwrite(bytes)?,
+        }
+        Ok(())
+    }
+}
+
+/// Decodes one value after another into the same memory.
+pub struct ValueDecoder([Value; 4]);
+
+impl Default for ValueDecoder {
+    fn default() -> ValueDecoder {
+        ValueDecoder(Kind::ALL.map(Value::empty))
+    }
+}
+
+impl ValueDecoder {
+    #[inline]
+    pub fn decode(&mut self, bytes: &[u8]) -> Result<&mut Value, Damaged> {
+        let value = &mut self.0[Value::kind_of(bytes)? as usize];
+        value.overwrite(bytes).map(|()| value)
     }
 }

@@ -8,34 +8,67 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
-use super::{ParsedNumber, ShortKey, amount};
+use super::ShortKey;
 
 /// Lines that are scanned, and then looked up, together.
 pub const GROUP: usize = 64;
 const WINDOW: usize = 64;
 
 /// A line, untrimmed and without its newline.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct ScannedLine<'a> {
     pub line: &'a [u8],
-    /// All between the first colon and the next bar. It is empty if the line has no such part.
-    pub value: &'a [u8],
-    /// A timestamp of ten digits at the end, where clients put it. It is not part of the key.
-    pub seconds: Option<i64>,
-    /// The key, if it fits.
-    pub short: Option<ShortKey>,
     /// The length of the key's head, which is where the value starts.
-    head: usize,
+    head: u32,
+    value_bytes: u32,
+    /// 0 if it has no key.
+    key_bytes: u32,
+    has_timestamp: bool,
+    /// Valid if the key fits.
+    short: ShortKey,
 }
 
 const TIMESTAMP_BYTES: usize = "|T1234567890".len();
 
 impl<'a> ScannedLine<'a> {
+    const EMPTY: ScannedLine<'static> = ScannedLine {
+        line: &[],
+        head: 0,
+        value_bytes: 0,
+        key_bytes: 0,
+        has_timestamp: false,
+        short: ShortKey([0; ShortKey::BYTES]),
+    };
+
+    /// All between the first colon and the next bar. It is empty if the line has no such part.
+    #[inline(always)]
+    pub fn value(&self) -> &'a [u8] {
+        &self.line[self.head as usize..][..self.value_bytes as usize]
+    }
+
+    /// A timestamp of ten digits at the end, where clients put it. It is not part of the key.
+    #[inline(always)]
+    pub fn seconds(&self) -> Option<i64> {
+        let digits = self.line.last_chunk::<10>().filter(|_| self.has_timestamp)?;
+        Some(digits.iter().fold(0, |seconds, digit| 10 * seconds + i64::from(digit - b'0')))
+    }
+
     /// The line without its value: up to and with the first colon, and from the bar after the value.
     #[inline]
     pub fn key(&self) -> Option<(&'a [u8], &'a [u8])> {
-        let end = self.line.len() - if self.seconds.is_some() { TIMESTAMP_BYTES } else { 0 };
-        (!self.value.is_empty()).then(|| (&self.line[..self.head], &self.line[self.head + self.value.len()..end]))
+        let (head, rest) = self.line.split_at(self.head as usize);
+        (self.key_bytes > 0).then(|| (head, &rest[self.value_bytes as usize..][..self.key_bytes() - head.len()]))
+    }
+
+    #[inline(always)]
+    pub fn key_bytes(&self) -> usize {
+        self.key_bytes as usize
+    }
+
+    /// The key, if it fits.
+    #[inline(always)]
+    pub fn short(&self) -> Option<&ShortKey> {
+        (1..=ShortKey::BYTES).contains(&self.key_bytes()).then_some(&self.short)
     }
 }
 
@@ -47,7 +80,7 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Scanner<'a> {
-        Scanner { rest: text, lines: [ScannedLine::default(); GROUP], level: Level::new() }
+        Scanner { rest: text, lines: [ScannedLine::EMPTY; GROUP], level: Level::new() }
     }
 
     /// The next lines, up to [`GROUP`] of them.
@@ -126,8 +159,8 @@ fn split_line<'a, S: Simd>(simd: S, text: &'a [u8], length: usize, scanned: &mut
         indexes
     };
     let line = &text[..length];
-    let seconds = timestamp(line);
-    let without_timestamp = &line[..length - if seconds.is_some() { TIMESTAMP_BYTES } else { 0 }];
+    let has_timestamp = ends_in_timestamp(line);
+    let without_timestamp = &line[..length - if has_timestamp { TIMESTAMP_BYTES } else { 0 }];
     let front = window(simd, text);
     let colons = front.simd_eq(b':').to_bitmask();
     // `x ^ (x - 1)` has every bit set up to the lowest one of `x`.
@@ -136,16 +169,14 @@ fn split_line<'a, S: Simd>(simd: S, text: &'a [u8], length: usize, scanned: &mut
     if value.end >= without_timestamp.len().min(WINDOW) {
         value = find_value_slowly(without_timestamp);
     }
-    (scanned.line, scanned.seconds, scanned.head, scanned.value) = (line, seconds, value.start, &line[value.clone()]);
-    let key_length = without_timestamp.len() - value.len();
-    scanned.short = None;
-    if key_length <= ShortKey::BYTES && !value.is_empty() {
-        let indexes = u8x64::load_array(simd, INDEXES);
-        // The key: bytes before the value come from the line, and the rest from the line shifted by the value's length.
-        let joined = indexes.simd_lt(value.start as u8).select(front, window(simd, &text[value.len()..]));
-        let bytes = indexes.simd_lt(key_length as u8).select(joined, u8x64::splat(simd, ShortKey::FILLER)).to_array();
-        scanned.short = bytes.first_chunk().copied().map(ShortKey);
-    }
+    let key_bytes = if value.is_empty() { 0 } else { without_timestamp.len() - value.len() };
+    let indexes = u8x64::load_array(simd, INDEXES);
+    // The key: bytes before the value come from the line, and the rest from the line shifted by the value's length.
+    let joined = indexes.simd_lt(value.start as u8).select(front, window(simd, &text[value.len()..]));
+    let short =
+        ShortKey(indexes.simd_lt(key_bytes as u8).select(joined, u8x64::splat(simd, ShortKey::FILLER)).to_array());
+    let [head, value_bytes, key_bytes] = [value.start, value.len(), key_bytes].map(|length| length as u32);
+    *scanned = ScannedLine { line, head, value_bytes, key_bytes, has_timestamp, short };
 }
 
 /// For a line whose value does not end within the first window, or that has none.
@@ -156,14 +187,12 @@ fn find_value_slowly(line: &[u8]) -> Range<usize> {
 }
 
 #[inline(always)]
-fn timestamp(line: &[u8]) -> Option<i64> {
-    let (before, [b'|', b'T', digits @ ..]) = line.split_last_chunk::<TIMESTAMP_BYTES>()? else { return None };
+fn ends_in_timestamp(line: &[u8]) -> bool {
+    let Some((before, [b'|', b'T', digits @ ..])) = line.split_last_chunk::<TIMESTAMP_BYTES>() else { return false };
     // Padding before the timestamp is part of a field, but at the end of a key it would look like padding
     // that the parser trims. Such a line keeps its timestamp in its key.
-    match amount(digits).filter(|_| before.last().is_some_and(u8::is_ascii_graphic))? {
-        ParsedNumber::Whole(seconds) => Some(seconds),
-        ParsedNumber::Real(_) => None,
-    }
+    digits.iter().fold(true, |all, digit| all & digit.is_ascii_digit())
+        && before.last().is_some_and(u8::is_ascii_graphic)
 }
 
 #[cfg(test)]
@@ -185,7 +214,7 @@ mod tests {
             for (scanned, line) in lines.iter().zip(text.lines()) {
                 let without_timestamp = line.strip_suffix("|T1800000000").filter(|before| !before.is_empty());
                 assert_eq!(
-                    (scanned.line, scanned.seconds),
+                    (scanned.line, scanned.seconds()),
                     (line.as_bytes(), without_timestamp.map(|_| 1_800_000_000))
                 );
                 let (bytes, text) = (line.as_bytes(), without_timestamp.unwrap_or(line));
@@ -193,8 +222,8 @@ mod tests {
                     text.split_once(':').and_then(|(name, rest)| Some((name.len() + 1, rest.split_once('|')?.0)));
                 let (head, value) = found.unwrap_or_default();
                 let key = (!value.is_empty()).then(|| (&bytes[..head], &bytes[head + value.len()..text.len()]));
-                assert_eq!((scanned.value, scanned.key()), (value.as_bytes(), key));
-                assert_eq!(scanned.short, key.and_then(|(head, tail)| ShortKey::join(head, tail)));
+                assert_eq!((scanned.value(), scanned.key()), (value.as_bytes(), key));
+                assert_eq!(scanned.short().copied(), key.and_then(|(head, tail)| ShortKey::join(head, tail)));
             }
         }
     }

@@ -171,7 +171,7 @@ impl Engine {
     }
 
     /// Takes the store's [`CoarseNames`] into account.
-    pub fn with_coarse_names(self, metadata: Arc<dyn Metadata>) -> Engine {
+    pub fn with_metadata(self, metadata: Arc<dyn Metadata>) -> Engine {
         Engine { metadata: Some(metadata), ..self }
     }
 
@@ -194,6 +194,11 @@ impl Engine {
     /// It may call the store.
     pub fn coarse_names(&self) -> Result<CoarseNames, Error> {
         Ok(self.metadata.as_deref().map(CoarseNames::read).transpose()?.unwrap_or_default())
+    }
+
+    /// See [`crate::history::complete_until`]. It may call the store.
+    pub fn complete_until(&self, now: Micros) -> Option<Micros> {
+        crate::history::complete_until(self.metadata.as_deref()?, now)
     }
 
     /// `limits.buckets`.

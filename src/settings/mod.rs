@@ -127,6 +127,7 @@ section!(Redis {
     tls_names: List<String> = List::default(),
     timeout: Period = Period::seconds(2),
     wait_for_replicas: bool = true,
+    merge_batches: bool = true,
     maxmemory: Option<Size> = None,
     replay_window: Period = Period::seconds(3600),
     plain_keys: PlainKeys = PlainKeys::default(),

@@ -13,7 +13,7 @@ impl Spool {
         self.merge_waiting(next(self), now);
         let position = next(self);
         let spooled = self.queue.get_mut(position)?;
-        let batch = spooled.read(&self.dir, &mut self.dictionaries).ok()?.ok()?;
+        let batch = spooled.read(&self.dir).ok()?.ok()?;
         if !spooled.is_stored() {
             spooled.state = BatchState::Attempted { at: now };
         }

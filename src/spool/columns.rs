@@ -3,15 +3,11 @@
 //! Decoding gives back the same items in the same order, byte for byte. A value whose encoding is
 //! not known here is kept as it is.
 
-use std::io;
-
-use super::dictionary::{Names, NewNames};
 use super::numbers::{put_delta, put_float, take_delta, take_float};
-use crate::model::{Batch, Damaged, Entry, Item, Items, Series, SessionEvent, Steps, codec};
+use crate::model::{Damaged, Entry, Item, Items, Series, SessionEvent, Steps, codec};
 
 /// The most that one file may decompress to. Merging keeps every batch far below it.
-pub(super) const MAX_DECODED_BYTES: usize = 1 << 30;
-pub(super) const ZSTD_LEVEL: i32 = 1;
+const MAX_DECODED_BYTES: usize = 1 << 30;
 
 /// An item's tag is its form and these flags. Forms 0 to 4 are values that start with that one of
 /// [`PREFIXES`]. The rest of such a value goes in the form's own column.
@@ -22,14 +18,12 @@ const SESSION_EVENT: u8 = 7;
 const FORM: u8 = 7;
 /// The minute or the steps differ from the previous entry's.
 const NEW_TIME: u8 = 8;
-/// In the dictionary, the series does not directly follow the previous entry's.
-const JUMP: u8 = 16;
 
 /// The order of the fields is part of the stored format.
 #[derive(Default)]
 struct Columns<T> {
     tags: T,
-    /// Each series' text, or with a dictionary the length of each jump.
+
     series: T,
     times: T,
     lengths: T,
@@ -51,17 +45,16 @@ impl<T> Columns<T> {
 /// What the next item is compared with.
 #[derive(Default)]
 struct Previous {
-    next_series: u64,
     time: (crate::model::Minute, u8),
     stamp: u64,
 }
 
-/// Appends the items to `out`. With a dictionary, series are written as their numbers in it.
-pub(super) fn encode(batch: &Batch, mut dictionary: Option<&mut NewNames>, out: &mut Vec<u8>) -> io::Result<()> {
+/// Appends the items to `out`.
+pub(super) fn encode(items: &Items, out: &mut Vec<u8>) {
     let (mut columns, mut previous) = (Columns::<Vec<u8>>::default(), Previous::default());
-    for item in batch.items() {
-        let tag = match item.map_err(io::Error::other)? {
-            Item::Entry(entry) => columns.put_entry(entry, dictionary.as_deref_mut(), &mut previous),
+    for item in items.iter() {
+        let tag = match item {
+            Item::Entry(entry) => columns.put_entry(entry, &mut previous),
             Item::Session(SessionEvent { pool, id, time, ttl }) => {
                 codec::put(&mut columns.sessions, &(ttl, pool, id));
                 put_delta(&mut columns.stamps, time.cast_unsigned(), &mut previous.stamp);
@@ -70,30 +63,15 @@ pub(super) fn encode(batch: &Batch, mut dictionary: Option<&mut NewNames>, out: 
         };
         columns.tags.push(tag);
     }
-    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-    for column in columns.each() {
-        codec::put(out, &column.len());
-        if !column.is_empty() {
-            codec::put_bytes(out, &compressor.compress(column)?);
-        }
-    }
-    Ok(())
+    columns.each().for_each(|column| codec::put_compressed(out, column));
 }
 
 impl Columns<Vec<u8>> {
     /// Gives the entry's tag.
-    fn put_entry(&mut self, entry: Entry, dictionary: Option<&mut NewNames>, previous: &mut Previous) -> u8 {
+    fn put_entry(&mut self, entry: Entry, previous: &mut Previous) -> u8 {
         let mut tag = self.put_value(entry.value, previous);
-        if let Some(dictionary) = dictionary {
-            let number = u64::from(dictionary.number_of(entry.series.text(), previous.next_series as usize));
-            if number != previous.next_series {
-                put_delta(&mut self.series, number, &mut previous.next_series);
-                tag |= JUMP;
-            }
-            previous.next_series += 1;
-        } else {
-            codec::put(&mut self.series, entry.series.text());
-        }
+        codec::put(&mut self.series, entry.series.text());
+
         let time = (entry.minute, entry.steps.bits());
         if std::mem::replace(&mut previous.time, time) != time {
             codec::put(&mut self.times, &time);
@@ -132,15 +110,13 @@ fn one_reading(value: &[u8]) -> Option<(f64, u64)> {
     (rest.is_empty() && value.last() != Some(&0)).then_some(reading)
 }
 
-pub(super) fn decode(mut bytes: &[u8], dictionary: Option<&Names>) -> Result<Items, Damaged> {
+pub(super) fn decode(mut bytes: &[u8]) -> Result<Items, Damaged> {
     let (mut buffers, mut room) = (Columns::<Vec<u8>>::default(), MAX_DECODED_BYTES);
     for buffer in buffers.each() {
-        let length: usize = codec::take(&mut bytes)?;
-        room = room.checked_sub(length).ok_or(Damaged)?;
-        if length > 0 {
-            *buffer = zstd::bulk::decompress(codec::take(&mut bytes)?, length).map_err(|_| Damaged)?;
-        }
+        *buffer = codec::take_compressed(&mut bytes, room)?;
+        room -= buffer.len();
     }
+
     let mut columns = Columns::<&[u8]>::default();
     columns.each().zip(buffers.each()).for_each(|(column, buffer)| *column = buffer);
 
@@ -152,7 +128,7 @@ pub(super) fn decode(mut bytes: &[u8], dictionary: Option<&Names>) -> Result<Ite
             items.push(Item::Session(SessionEvent { pool, id, time, ttl }));
         } else {
             columns.take_value(tag & FORM, &mut previous, &mut value)?;
-            let series = Series::from_text(columns.take_series(tag, dictionary, &mut previous)?);
+            let series = Series::from_text(codec::take(&mut columns.series)?);
             if tag & NEW_TIME != 0 {
                 previous.time = codec::take(&mut columns.times)?;
             }
@@ -166,17 +142,7 @@ pub(super) fn decode(mut bytes: &[u8], dictionary: Option<&Names>) -> Result<Ite
     Ok(items)
 }
 
-impl<'a> Columns<&'a [u8]> {
-    fn take_series(&mut self, tag: u8, names: Option<&'a Names>, previous: &mut Previous) -> Result<&'a str, Damaged> {
-        let Some(names) = names else { return codec::take(&mut self.series) };
-        if tag & JUMP != 0 {
-            take_delta(&mut self.series, &mut previous.next_series)?;
-        }
-        let text = names.get(previous.next_series).ok_or(Damaged)?;
-        previous.next_series += 1;
-        Ok(text)
-    }
-
+impl Columns<&[u8]> {
     fn take_value(&mut self, form: u8, previous: &mut Previous, value: &mut Vec<u8>) -> Result<(), Damaged> {
         value.clear();
         match form {
@@ -214,9 +180,9 @@ mod tests {
             let ttl = random.bool().then(|| random.i64(..));
             items.push(Item::Session(SessionEvent { pool: "web", id: "ÿ", time: random.i64(..), ttl }));
         }
-        let (batch, mut bytes) = (items.seal(1, 1..=1, 0), Vec::new());
-        encode(&batch, None, &mut bytes).unwrap();
-        assert!(decode(&bytes, None).unwrap().seal(1, 1..=1, 0).bytes == batch.bytes);
+        let mut bytes = Vec::new();
+        encode(&items, &mut bytes);
+        assert!(decode(&bytes).unwrap() == items);
     }
 
     #[test]
@@ -224,7 +190,7 @@ mod tests {
         for (length, is_read) in [(1000, true), (999, false), (MAX_DECODED_BYTES + 1, false)] {
             let mut bytes = vec![0];
             codec::put(&mut bytes, &(length, zstd::bulk::compress(&[0; 1000], 1).unwrap(), [0u8; 12]));
-            assert_eq!(decode(&bytes, None).is_ok(), is_read, "{length}");
+            assert_eq!(decode(&bytes).is_ok(), is_read, "{length}");
         }
     }
 }

@@ -1,10 +1,9 @@
 //! Rewrites the batches that a deletion or a rename is meant for, newest first.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{BatchState, Error, Spool, SpooledBatch};
-use crate::model::{Batch, Items, Micros, Series};
+use crate::model::{Batch, Items, Micros};
 
 /// Where a batch stands in time.
 #[derive(Clone, Copy)]
@@ -16,8 +15,6 @@ pub struct BatchPlace {
 }
 
 pub trait Corrector {
-    fn is_for(&self, series: Series<&str>) -> bool;
-
     /// As many items as the batch has, in the same order. `None` if it stays as it is.
     fn correct(&self, batch: &Batch, place: BatchPlace) -> Option<Items>;
 }
@@ -26,15 +23,11 @@ pub trait Corrector {
 pub struct CorrectionPass {
     /// The batches before this order are still to be corrected.
     pub before: u64,
-    /// By id, whether a dictionary holds text that has to go.
-    dictionaries: HashMap<u64, bool>,
 }
 
 impl Spool {
-    /// The next batch starts a new dictionary, so that the old ones can go.
-    pub fn begin_correction(&mut self) -> CorrectionPass {
-        self.dictionaries.close();
-        CorrectionPass { before: self.next_order, dictionaries: HashMap::new() }
+    pub fn begin_correction(&self) -> CorrectionPass {
+        CorrectionPass { before: self.next_order }
     }
 
     fn position_of(&self, order: u64) -> usize {
@@ -51,28 +44,13 @@ impl Spool {
         let Some(position) = self.position_of(pass.before).checked_sub(1) else { return Ok(false) };
         let spooled = &self.queue[position];
         let place = BatchPlace { order: spooled.name.order, began: spooled.began };
-        // A batch can hold only the series of its dictionary.
-        let shares_text = spooled.dictionary.as_ref().map(|dictionary| {
-            *pass.dictionaries.entry(dictionary.id).or_insert_with(|| {
-                let names = self.dictionaries.read(&self.dir, dictionary).ok();
-                names.is_none_or(|names| {
-                    (0..).map_while(|number| names.get(number)).any(|text| corrector.is_for(Series::from_text(text)))
-                })
-            })
-        });
-        if shares_text != Some(false)
-            && let Ok(batch) = spooled
-                .read(&self.dir, &mut self.dictionaries)
-                .map_err(|cause| Error::Io { dir: self.dir.clone(), cause })?
+        if let Ok(batch) = spooled.read(&self.dir).map_err(|cause| Error::Io { dir: self.dir.clone(), cause })?
+            && let Some(items) = corrector.correct(&batch, place)
         {
             let header = batch.header;
-            match corrector.correct(&batch, place) {
-                Some(items) => self
-                    .rewrite(position, Arc::new(items.seal(header.writer, header.first..=header.last, header.sealed))),
-                None if shares_text == Some(true) => self.rewrite(position, batch),
-                None => {}
-            }
+            self.rewrite(position, Arc::new(items.seal(header.writer, header.first..=header.last, header.sealed)));
         }
+
         pass.before = place.order;
         Ok(true)
     }
@@ -97,9 +75,7 @@ impl Spool {
         }
         // Otherwise the new file has taken the old one's place.
         if new.in_memory.is_some() || new.is_stored() != old.is_stored() {
-            old.delete(&self.dir)
-        } else {
-            old.release_dictionary()
+            old.delete(&self.dir);
         }
         let (position, is_unwritten) = (self.position_of(order), new.in_memory.is_some());
         self.queue.insert(position, new);

@@ -1,8 +1,8 @@
 //! One batch, one file. Every format starts with `TLYD`, a CRC-32 of all that follows it, and the
 //! format as two bytes. Numbers are little-endian. Then come:
 //!
-//! - in format 1, the header and the items as they are in memory;
-//! - in format 2, the id of its dictionary as eight bytes (0 for none), the header, and the items in columns.
+//! - in format 1, the header, and one item after another;
+//! - in format 2, the header, and the items in columns.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -10,13 +10,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::columns;
-use super::dictionary::{Names, NewNames};
-use crate::model::{Batch, Damaged, Header, codec};
+
+use crate::model::{Batch, Damaged, Entry, Header, Item, Items, Series, SessionEvent, Steps, codec};
 
 const MAGIC: &[u8; 4] = b"TLYD";
 pub(super) const FORMAT: u16 = 2;
-/// The format and the dictionary's id are within this many bytes of a file's start.
-pub(super) const START_BYTES: usize = 18;
+/// The format is within this many bytes of a file's start.
+pub(super) const START_BYTES: usize = 10;
 pub(super) const PARTIAL: &str = "partial";
 
 /// The part of a file's name that gives its position in the queue, so that start-up reads no batch.
@@ -50,19 +50,14 @@ impl BatchName {
     }
 }
 
-/// The bytes of a spool file that needs no dictionary.
+/// The bytes of a spool file.
 pub fn encode(batch: &Batch) -> Vec<u8> {
-    encode_with(batch, None).expect("a batch's items are whole, and compressing to memory cannot fail")
-}
-
-pub(super) fn encode_with(batch: &Batch, dictionary: Option<&mut NewNames>) -> io::Result<Vec<u8>> {
-    let id = dictionary.as_ref().map_or(0, |dictionary| dictionary.id);
-    let mut bytes = [MAGIC, &[0; 4][..], &FORMAT.to_le_bytes(), &id.to_le_bytes()].concat();
+    let mut bytes = [MAGIC, &[0; 4][..], &FORMAT.to_le_bytes()].concat();
     codec::put(&mut bytes, &batch.header);
-    columns::encode(batch, dictionary, &mut bytes)?;
+    columns::encode(&batch.items, &mut bytes);
     let checksum = crc32fast::hash(&bytes[8..]);
     bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
-    Ok(bytes)
+    bytes
 }
 
 /// The file appears whole or not at all.
@@ -84,27 +79,14 @@ pub(super) fn write(dir: &Path, name: BatchName, bytes: &[u8], sync: bool) -> io
     Ok(())
 }
 
-pub(super) fn read(path: &Path, name: BatchName, dictionary: Option<&Names>) -> io::Result<Batch> {
+pub(super) fn read(path: &Path, name: BatchName) -> io::Result<Batch> {
     let is_as_named = |batch: &Batch| BatchName::of(name.order, &batch.header) == name;
-    decode_with(&fs::read(path)?, dictionary).ok().filter(is_as_named).ok_or(io::Error::other(Damaged))
-}
-
-/// Reads one batch's file, with the dictionary beside it if it has one.
-pub fn read_file(path: &Path) -> io::Result<Batch> {
-    let (bytes, dir) = (fs::read(path)?, path.parent().unwrap_or(path));
-    let dictionary = dictionary_of(&bytes).map(|id| Names::read(dir, id)).transpose()?;
-    decode_with(&bytes, dictionary.as_ref()).map_err(io::Error::other)
+    decode(&fs::read(path)?).ok().filter(is_as_named).ok_or(io::Error::other(Damaged))
 }
 
 /// The format that the start of a file claims.
 pub(super) fn format_of(start: &[u8]) -> Option<u16> {
     Some(u16::from_le_bytes(*start.get(8..)?.first_chunk()?))
-}
-
-/// The id of the dictionary that the start of a file names.
-pub(super) fn dictionary_of(start: &[u8]) -> Option<u64> {
-    let id = u64::from_le_bytes(*start.get(10..)?.first_chunk()?);
-    (format_of(start) == Some(FORMAT) && id != 0).then_some(id)
 }
 
 /// The format of a file, and what follows it, if the checksum holds.
@@ -114,20 +96,35 @@ pub(super) fn open_envelope(bytes: &[u8]) -> Option<(u16, &[u8])> {
     (crc32fast::hash(rest) == u32::from_le_bytes(*checksum)).then_some((u16::from_le_bytes(*format), body))
 }
 
-/// Reads the bytes of a spool file that needs no dictionary.
-pub fn decode(bytes: Vec<u8>) -> Result<Batch, Damaged> {
-    decode_with(&bytes, None)
+/// Reads the bytes of a spool file.
+pub fn decode(bytes: &[u8]) -> Result<Batch, Damaged> {
+    let (format, mut body) = open_envelope(bytes).ok_or(Damaged)?;
+    let header: Header = codec::take(&mut body)?;
+    let items = match format {
+        1 => items_of_format_1(body)?,
+        FORMAT => columns::decode(body)?,
+        _ => return Err(Damaged),
+    };
+    Some(items.seal(header.writer, header.first..=header.last, header.sealed))
+        .filter(|batch| batch.header == header)
+        .ok_or(Damaged)
 }
 
-fn decode_with(bytes: &[u8], dictionary: Option<&Names>) -> Result<Batch, Damaged> {
-    match open_envelope(bytes) {
-        Some((1, mut body)) => Ok(Batch { header: codec::take(&mut body)?, bytes: body.to_vec() }),
-        Some((FORMAT, mut body)) if dictionary_of(bytes).is_some() == dictionary.is_some() => {
-            let (_id, header): ([u8; 8], Header) = codec::take(&mut body)?;
-            let batch =
-                columns::decode(body, dictionary)?.seal(header.writer, header.first..=header.last, header.sealed);
-            if batch.header == header { Ok(batch) } else { Err(Damaged) }
-        }
-        _ => Err(Damaged),
+/// An entry starts with 0, and a session event with 1.
+fn items_of_format_1(mut bytes: &[u8]) -> Result<Items, Damaged> {
+    let mut items = Items::default();
+    while let Some(tag) = bytes.split_off_first() {
+        items.push(match tag {
+            0 => {
+                let (series, minute, steps, value) = codec::take(&mut bytes)?;
+                Item::Entry(Entry { series: Series::from_text(series), minute, steps: Steps::from_bits(steps), value })
+            }
+            1 => {
+                let (pool, id, time, ttl) = codec::take(&mut bytes)?;
+                Item::Session(SessionEvent { pool, id, time, ttl })
+            }
+            _ => return Err(Damaged),
+        });
     }
+    Ok(items)
 }

@@ -1,13 +1,16 @@
 //! Makes one batch of several: one entry for each series and minute, one event for each session.
 
 use crate::collections::{LatestEvents, Table};
-use crate::model::{Batch, Gauge, Item, Items, Kind, Micros, Minute, Retention, Series, SessionEvent, Steps, Value};
+use crate::model::{
+    Batch, Gauge, Item, Items, Kind, Micros, Minute, Retention, Series, SessionEvent, Steps, Value, ValueDecoder,
+};
 
 pub(super) struct Merger {
     retention: Retention,
     now: Micros,
     /// By minute and steps, then series. Ids keep the order of arrival, which gauges need.
-    entries: Table<(Minute, Steps, Value)>,
+    entries: Table<Value, (Minute, Steps)>,
+    decoder: ValueDecoder,
     /// Each session's TTL.
     events: LatestEvents<Option<Micros>>,
     /// The memory of gauges, sketches and events, which `entries` does not count.
@@ -16,7 +19,8 @@ pub(super) struct Merger {
 
 impl Merger {
     pub fn new(retention: Retention, now: Micros) -> Merger {
-        Merger { retention, now, entries: Table::default(), events: LatestEvents::default(), extra_bytes: 0 }
+        let (entries, decoder, events) = Default::default();
+        Merger { retention, now, entries, decoder, events, extra_bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
@@ -28,21 +32,22 @@ impl Merger {
         for entry in batch.entries() {
             // A minute that only coarser buckets still retain joins the first minute of its hour or day.
             let steps = self.retention.steps(entry.steps, entry.minute, self.now);
-            let (Some(finest), Ok(value)) = (steps.iter().next(), Value::decode(entry.value)) else { continue };
+            let (Some(finest), Ok(value)) = (steps.iter().next(), self.decoder.decode(entry.value)) else { continue };
             let minute = finest.bucket_of(entry.minute).first_minute();
-            let (key, text) =
-                ((u64::from(minute) << 8 | u64::from(steps.bits())).to_le_bytes(), entry.series.text().as_bytes());
-            match self.entries.find(&key, text) {
+            let (key, text) = ((minute, steps), entry.series.text());
+
+            match self.entries.find(key, text) {
                 Some(id) => {
-                    let merged = &mut self.entries[id].2;
+                    let merged = &mut self.entries[id];
                     self.extra_bytes -= merged.heap_bytes();
-                    merged.merge(&value);
+                    merged.merge(value);
                     self.extra_bytes += merged.heap_bytes();
                 }
                 None => {
+                    let value = value.clone();
                     self.extra_bytes +=
                         value.heap_bytes() + if value.kind() == Kind::Counter { 0 } else { size_of::<Gauge>() };
-                    self.entries.insert(&key, text, (minute, steps, value));
+                    self.entries.insert(key, text, value);
                 }
             }
         }
@@ -55,10 +60,10 @@ impl Merger {
 
     pub fn finish(mut self) -> Items {
         let mut items = Items::default();
-        for id in 0..self.entries.id_bound() {
-            let Some((key, (minute, steps, value))) = self.entries.entry_mut(id) else { continue };
-            items.push_value(Series::from_text(str::from_utf8(&key[8..]).unwrap_or_default()), *minute, *steps, value);
+        for ((minute, steps), text, value) in self.entries.iter_mut() {
+            items.push_value(Series::from_text(text), minute, steps, value);
         }
+
         for (pool, id, time, ttl) in self.events.iter() {
             items.push(Item::Session(SessionEvent { pool, id, time, ttl }));
         }

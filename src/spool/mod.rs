@@ -3,14 +3,10 @@
 //! It is a queue in the order of sealing, bounded by `limits.spool`. A batch is fresh until it is
 //! first handed out, and only fresh batches are ever merged or rewritten. Whatever is found on disk
 //! at start-up counts as attempted, so no mark has to reach the disk before a send.
-//!
-//! While the store keeps up, a minute's batches share one dictionary of their series. A batch that
-//! has to wait, or is merged, holds its series itself, so that it depends on no other file.
-
 mod ahead;
 mod columns;
 mod correct;
-mod dictionary;
+
 mod file;
 mod merge;
 mod numbers;
@@ -25,13 +21,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use correct::{BatchPlace, CorrectionPass, Corrector};
-pub use file::{decode, encode, read_file};
+pub use file::{decode, encode};
 pub use recover::count_unsent;
 pub use send::NextBatch;
 
 use crate::model::{Micros, Retention, SECOND};
 use crate::telemetry::{Limit, LimitName, own};
-use dictionary::Dictionaries;
+
 use spooled_batch::{BatchState, Loss, SpooledBatch};
 
 /// While the disk refuses batches, this much of them waits in memory.
@@ -60,11 +56,13 @@ pub struct Spool {
     /// The batches before this position are in the store, as far as is known.
     sent: usize,
     next_order: u64,
+    /// From this order on, fresh batches wait to be merged with later ones.
+    held_from: Option<u64>,
     /// By the wall clock: when this process opened it, and when its last flush ended.
     pub opened: Micros,
     last_flush: Micros,
-    dictionaries: Dictionaries,
-    /// The size of the batches' files, without the dictionaries.
+
+    /// The size of the batches' files, which `limits.spool` bounds.
     bytes: u64,
     memory_bytes: u64,
     /// How long a batch is kept after the store took it.
@@ -82,8 +80,8 @@ impl Spool {
     /// `store` names where batches go. Those that another store acknowledged are not for this one.
     pub fn open(data_dir: &Path, store: &str, cap: u64, window: Micros) -> Result<Spool, Error> {
         let dir = data_dir.join("spool");
-        let dictionaries = Dictionaries::default();
-        let queue = recover::batches(&dir, store, &dictionaries)?;
+
+        let queue = recover::batches(&dir, store)?;
         Loss::register();
         let opened = crate::clock::now();
         let spool = Spool {
@@ -91,11 +89,11 @@ impl Spool {
             opened,
             last_flush: opened,
             sent: 0,
+            held_from: None,
             next_order: queue.back().map_or(0, |spooled| spooled.name.order.saturating_add(1)),
             bytes: queue.iter().map(|spooled| spooled.bytes).sum(),
             memory_bytes: 0,
             queue,
-            dictionaries,
             window: window.min(MAX_REPLAY_AGE),
             retention: Retention::UNKNOWN,
             is_retention_confirmed: false,
@@ -135,6 +133,26 @@ impl Spool {
         self.sent == self.queue.len()
     }
 
+    /// The batches that are pushed from now on are to wait for [`Spool::release`].
+    pub fn hold(&mut self) {
+        self.held_from.get_or_insert(self.next_order);
+    }
+
+    pub fn release(&mut self) {
+        self.held_from = None;
+    }
+
+    fn is_held(&self, spooled: &SpooledBatch) -> bool {
+        self.held_from.is_some_and(|order| spooled.name.order >= order)
+            && spooled.is_fresh()
+            && spooled.in_memory.is_none()
+    }
+
+    /// Whether the store has everything but batches that are held.
+    pub fn is_holding(&self) -> bool {
+        !self.is_sent() && self.queue.range(self.sent..).all(|spooled| self.is_held(spooled))
+    }
+
     /// Takes a batch out of the queue, and leaves its files.
     fn detach(&mut self, position: usize) -> SpooledBatch {
         let spooled = self.queue.remove(position).expect("the position is in the queue");
@@ -153,24 +171,12 @@ impl Spool {
         self.queue.front().map(|spooled| spooled.sealed)
     }
 
-    /// What `limits.spool` bounds.
-    fn size(&self) -> u64 {
-        self.bytes + self.dictionaries.bytes()
-    }
-
     fn publish(&self) {
         let waiting: u64 = self.queue.range(self.sent..).map(|spooled| spooled.bytes).sum();
-        let stored = if self.sent > 0 { self.size() - waiting } else { 0 };
-        let values = [waiting, (self.queue.len() - self.sent) as u64, stored];
+        let stored = self.bytes - waiting;
+        let values = [if self.is_holding() { 0 } else { waiting }, (self.queue.len() - self.sent) as u64, stored];
         self.gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value as f64));
         // Stored batches give way at any time, so they are no part of the use.
         self.limit.set_use(waiting);
-    }
-}
-
-/// Runs while the queue still holds its dictionaries, so only one that no batch uses is deleted.
-impl Drop for Spool {
-    fn drop(&mut self) {
-        self.dictionaries.close();
     }
 }

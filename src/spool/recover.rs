@@ -1,12 +1,11 @@
 //! Finds the batches that an earlier process left.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use super::dictionary::{self, Dictionaries, SERIES};
 use super::file::{self, BatchName, FORMAT, START_BYTES, STORED, UNSENT};
 use super::spooled_batch::{BatchState, SpooledBatch};
 use super::{EDITS_COPY, Error, RETENTION_COPY, SESSION_BACKLOG};
@@ -35,16 +34,17 @@ pub fn count_unsent(data_dir: &Path) -> io::Result<usize> {
     }
 }
 
-pub(super) fn batches(dir: &Path, store: &str, dictionaries: &Dictionaries) -> Result<VecDeque<SpooledBatch>, Error> {
+pub(super) fn batches(dir: &Path, store: &str) -> Result<VecDeque<SpooledBatch>, Error> {
     let failed = |cause| Error::Io { dir: dir.into(), cause };
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed)?;
-    let inspect = |(name, extension): (BatchName, _)| Ok((name, extension, check_format(&name.path(dir, extension))?));
-    let mut names = names(dir).map_err(failed)?.into_iter().map(inspect).collect::<Result<Vec<_>, Error>>()?;
+    let mut names = names(dir).map_err(failed)?;
+    names.iter().try_for_each(|(name, extension)| check_format(&name.path(dir, extension)))?;
+
     // A merged batch comes before those it was made of, which a crash may have left.
     names.sort_by_key(|(name, ..)| (name.order, std::cmp::Reverse(name.last)));
     let same_store = fs::read(dir.join(DESTINATION)).is_ok_and(|known| known == store.as_bytes());
-    let (mut queue, mut used) = (VecDeque::<SpooledBatch>::new(), HashMap::new());
-    for (name, extension, dictionary) in names {
+    let mut queue = VecDeque::<SpooledBatch>::new();
+    for (name, extension) in names {
         let path = name.path(dir, extension);
         let is_merged = queue.back().is_some_and(|last| last.name.writer == name.writer && last.name.last >= name.last);
         if is_merged || extension == STORED && !same_store {
@@ -54,14 +54,7 @@ pub(super) fn batches(dir: &Path, store: &str, dictionaries: &Dictionaries) -> R
             let at = file.mtime() * SECOND;
             let state =
                 if extension == STORED { BatchState::Stored { attempted: at } } else { BatchState::Attempted { at } };
-            let dictionary = dictionary.map(|id| used.entry(id).or_insert_with(|| dictionaries.add(dir, id)).clone());
-            queue.push_back(SpooledBatch { dictionary, ..SpooledBatch::on_disk(name, state, at, file.len()) });
-        }
-    }
-    for file in fs::read_dir(dir).map_err(failed)?.flatten() {
-        let id = || file.file_name().to_str()?.strip_suffix(SERIES)?.strip_suffix('.')?.parse().ok();
-        if let Some(unused) = id().filter(|id| !used.contains_key(id)) {
-            drop(fs::remove_file(dictionary::path_of(dir, unused)));
+            queue.push_back(SpooledBatch::on_disk(name, state, at, file.len()));
         }
     }
 
@@ -74,9 +67,8 @@ pub(super) fn batches(dir: &Path, store: &str, dictionaries: &Dictionaries) -> R
     Ok(queue)
 }
 
-/// Gives the id of the file's dictionary. A file is refused as too new only if its checksum
-/// holds. A damaged one is set aside later, when it is read.
-fn check_format(path: &Path) -> Result<Option<u64>, Error> {
+/// A file is refused as too new only if its checksum holds. A damaged one is set aside later, when it is read.
+fn check_format(path: &Path) -> Result<(), Error> {
     let mut start = [0; START_BYTES];
     let is_known = match File::open(path).and_then(|mut file| file.read_exact(&mut start)) {
         // Files that were restored under another owner are whole, and must not be dropped as damaged.
@@ -88,6 +80,6 @@ fn check_format(path: &Path) -> Result<Option<u64>, Error> {
     let bytes = if is_known { Vec::new() } else { fs::read(path).unwrap_or_default() };
     match file::open_envelope(&bytes) {
         Some((found, _)) if found > FORMAT => Err(Error::TooNew { path: path.into(), found }),
-        _ => Ok(file::dictionary_of(&start)),
+        _ => Ok(()),
     }
 }

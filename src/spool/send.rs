@@ -29,10 +29,7 @@ impl Spool {
                 self.remove(self.sent);
                 continue;
             }
-            match spooled
-                .read(&self.dir, &mut self.dictionaries)
-                .map_err(|cause| Error::Io { dir: self.dir.clone(), cause })?
-            {
+            match spooled.read(&self.dir).map_err(|cause| Error::Io { dir: self.dir.clone(), cause })? {
                 Ok(batch) => {
                     let (fresh, stored) = (spooled.is_fresh(), spooled.is_stored());
                     if !stored {
@@ -45,7 +42,7 @@ impl Spool {
             }
             self.remove(self.sent);
         }
-        self.dictionaries.finish_reading();
+
         self.publish();
         Ok(None)
     }
@@ -77,8 +74,6 @@ impl Spool {
             // The old file must not be sent after a restart, as a marker's position counts the new items.
             if spooled.in_memory.is_some() {
                 old.delete(&self.dir);
-            } else {
-                old.release_dictionary();
             }
             self.queue.insert(self.sent, spooled);
         }

@@ -4,14 +4,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::dictionary::Dictionary;
 use super::merge::Merger;
-use super::{BatchState, Loss, MAX_IN_MEMORY, Spool, SpooledBatch, file};
+use super::{BatchState, Loss, MAX_IN_MEMORY, Spool, SpooledBatch};
 use crate::clock::Now;
-use crate::model::{Micros, Retention, Step};
+use crate::model::{Micros, Retention, SECOND, Step};
 
 /// The most that is merged just before a send, which bounds how long the spool is held.
-const MAX_MERGED_TO_SEND: u64 = 32 << 20;
+const MAX_MERGED_TO_SEND: u64 = 96 << 20;
+
+const ALWAYS_MERGED_BYTES: u64 = 2 << 20;
+const SHORT_LAG: Micros = 5 * SECOND / 2;
 
 /// A merge takes in no more batches once it holds this much memory, which bounds the size of its batch too.
 /// A million counters fit, so that merging still shrinks the widest load that the default limits allow.
@@ -21,12 +23,12 @@ impl Spool {
     /// To be called after each flush.
     pub fn shrink(&mut self, now: Now) {
         self.last_flush = now.wall;
-        self.dictionaries.close_if_due(now.wall);
+
         self.save_from_memory();
         // Merging as an outage goes on keeps the work even, and the replay short.
         let confirmed = if self.is_retention_confirmed { self.retention } else { Retention::UNKNOWN };
         Step::ALL.into_iter().for_each(|step| self.merge_by(step, confirmed, now, false));
-        self.drop_stored(self.size().saturating_sub(self.limit.cap));
+        self.drop_stored(self.bytes.saturating_sub(self.limit.cap));
         let recent = Retention::new(Step::ALL.map(|step| {
             self.retention.length(step).min(if step == Step::Day {
                 Micros::MAX
@@ -36,11 +38,10 @@ impl Spool {
         }));
         for retention in [self.retention, recent] {
             if self.is_over() {
-                self.dictionaries.close();
                 Step::ALL.into_iter().for_each(|step| self.merge_by(step, retention, now, true));
             }
         }
-        while self.size() > self.limit.cap && !self.queue.is_empty() {
+        while self.bytes > self.limit.cap && !self.queue.is_empty() {
             self.limit.refuse(1);
             let cause = format_args!("the spool is over limits.spool, so its oldest batch is dropped");
             Loss::Full.report(&self.queue[0], cause);
@@ -54,39 +55,21 @@ impl Spool {
             Loss::Disk.report(&self.queue[position], cause);
             self.remove(position);
         }
-        if self.is_sent() || !self.queue[self.sent].is_stored() {
-            self.dictionaries.finish_reading();
-        }
+
         self.publish();
     }
 
-    /// Writes out what the disk refused before, if it has room again.
-    fn save_from_memory(&mut self) {
-        for spooled in self.queue.range_mut(self.sent..) {
-            let Some(batch) = &spooled.in_memory else { continue };
-            let encoded = file::encode(batch);
-            if file::write(&self.dir, spooled.name, &encoded, true).is_err() {
-                return;
-            }
-            self.memory_bytes -= spooled.item_bytes;
-            self.bytes = self.bytes - spooled.bytes + encoded.len() as u64;
-            (spooled.bytes, spooled.in_memory, spooled.cached) = (encoded.len() as u64, None, None);
-            spooled.dictionary.take().into_iter().for_each(Dictionary::release);
-            spooled.delete_parts(&self.dir);
-        }
-    }
-
     fn is_over(&self) -> bool {
-        self.size() > self.limit.cap || self.memory_bytes > MAX_IN_MEMORY
+        self.bytes > self.limit.cap || self.memory_bytes > MAX_IN_MEMORY
     }
 
     /// Frees about `bytes` of stored batches, oldest first. False if there were none.
     pub fn drop_stored(&mut self, bytes: u64) -> bool {
-        let before = self.size();
-        while before - self.size() < bytes && self.queue.front().is_some_and(|spooled| spooled.is_stored()) {
+        let before = self.bytes;
+        while before - self.bytes < bytes && self.queue.front().is_some_and(|spooled| spooled.is_stored()) {
             self.remove(0);
         }
-        self.size() < before
+        self.bytes < before
     }
 
     /// Drops the stored batches that were sent before this time.
@@ -125,7 +108,8 @@ impl Spool {
         }
     }
 
-    /// Merges the fresh batches from `start` on, if they are of several flushes.
+    /// Merges the fresh batches from `start` on, if they are of several flushes. Large ones take much memory
+    /// to merge, so that is not done for a store that is only a moment behind.
     pub(super) fn merge_waiting(&mut self, start: usize, now: Micros) {
         let mut bytes = 0;
         let run = self.queue.range(start..).take_while(|spooled| {
@@ -135,7 +119,9 @@ impl Spool {
                 && bytes <= MAX_MERGED_TO_SEND
         });
         let end = start + run.count();
-        if end > start && self.queue[start].sealed != self.queue[end - 1].sealed {
+        let Some(last) = self.queue.range(start..end).next_back() else { return };
+        let span = last.sealed.abs_diff(self.queue[start].sealed);
+        if span >= SHORT_LAG.unsigned_abs() || span > 0 && bytes <= ALWAYS_MERGED_BYTES {
             self.merge(start..end, None, Merger::new(Retention::UNKNOWN, now));
         }
     }
@@ -151,7 +137,7 @@ impl Spool {
                 positions.end = position;
                 break;
             }
-            match self.queue[position].read(&self.dir, &mut self.dictionaries) {
+            match self.queue[position].read(&self.dir) {
                 Ok(Ok(batch)) => merger.add(&batch),
                 Ok(Err(cause)) => damaged.push((position, cause)),
                 Err(_) => return positions.end,
@@ -159,7 +145,7 @@ impl Spool {
         }
         damaged.iter().for_each(|(position, cause)| self.queue[*position].set_aside(&self.dir, cause));
         let (first, last) = (self.queue[positions.start].name, &self.queue[positions.end - 1]);
-        let batch = merger.finish().seal(first.writer, first.first..=last.name.last, last.sealed);
+        let batch = Arc::new(merger.finish().seal(first.writer, first.first..=last.name.last, last.sealed));
         let began = self.queue[positions.start].began;
         let parts = positions.clone().flat_map(|_| self.detach(positions.start).into_files()).collect();
         let behind = self.queue.len() - positions.start;
@@ -167,7 +153,8 @@ impl Spool {
             state: BatchState::Fresh { merged },
             began,
             parts,
-            ..self.write(first.order, Arc::new(batch), true)
+            cached: merged.is_none().then(|| batch.clone()),
+            ..self.write(first.order, batch, true)
         };
         if merged.is_some() && spooled.in_memory.is_none() {
             spooled.delete_parts(&self.dir);

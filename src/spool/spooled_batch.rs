@@ -4,7 +4,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::dictionary::{Dictionaries, Dictionary};
 use super::file::{self, BatchName, DAMAGED, STORED, UNSENT};
 use crate::model::{Batch, Micros, Step};
 use crate::telemetry::own;
@@ -12,9 +11,6 @@ use crate::warn_sometimes;
 
 /// A failing disk must not fill itself with the files that it has damaged.
 const MAX_DAMAGED_FILES: usize = 64;
-/// The extension under which a damaged batch's dictionary is kept beside it.
-const SERIES_OF_DAMAGED: &str = "series-of-damaged";
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum BatchState {
     /// Never given to the sender, so it may still be rewritten. `merged` is the step that it was merged over.
@@ -36,11 +32,10 @@ pub(super) struct SpooledBatch {
     pub bytes: u64,
     /// The size of its items in memory. It is 0 if an earlier process wrote it.
     pub item_bytes: u64,
-    /// Holds the text of its series, unless its own file does.
-    pub dictionary: Option<Arc<Dictionary>>,
+
     /// Spares reading back a file that is sent right after it is written.
     pub cached: Option<Arc<Batch>>,
-    /// Set if the disk would not take it.
+    /// Set while it has no file: the disk would not take it, or the store is about to.
     pub in_memory: Option<Arc<Batch>>,
     /// Files that it was merged from, which are kept while they may be needed in its place.
     pub parts: Vec<SpooledBatch>,
@@ -55,7 +50,7 @@ impl SpooledBatch {
             began: None,
             bytes,
             item_bytes: 0,
-            dictionary: None,
+
             cached: None,
             in_memory: None,
             parts: Vec::new(),
@@ -84,11 +79,9 @@ impl SpooledBatch {
     }
 
     /// The inner error says that the file is beyond use, the outer that a later try may work.
-    pub fn read(&self, dir: &Path, dictionaries: &mut Dictionaries) -> io::Result<io::Result<Arc<Batch>>> {
-        let read = || {
-            let names = self.dictionary.as_ref().map(|dictionary| dictionaries.read(dir, dictionary)).transpose()?;
-            file::read(&self.path(dir), self.name, names).map(Arc::new)
-        };
+    pub fn read(&self, dir: &Path) -> io::Result<io::Result<Arc<Batch>>> {
+        let read = || file::read(&self.path(dir), self.name).map(Arc::new);
+
         match self.in_memory.clone().or_else(|| self.cached.clone()).map_or_else(read, Ok) {
             Err(error)
                 if error.kind() == io::ErrorKind::OutOfMemory
@@ -106,9 +99,6 @@ impl SpooledBatch {
         let files = dir.read_dir().into_iter().flatten().flatten();
         if files.filter(|file| file.path().extension() == Some(DAMAGED.as_ref())).count() < MAX_DAMAGED_FILES {
             drop(std::fs::rename(self.path(dir), self.name.path(dir, DAMAGED)));
-            if let Some(dictionary) = &self.dictionary {
-                drop(std::fs::hard_link(&dictionary.path, self.name.path(dir, SERIES_OF_DAMAGED)));
-            }
         }
     }
 
@@ -128,21 +118,14 @@ impl SpooledBatch {
     }
 
     /// The batches whose files hold its data.
-    pub fn into_files(mut self) -> Vec<SpooledBatch> {
-        if self.in_memory.is_none() {
-            return vec![SpooledBatch { cached: None, ..self }];
-        }
-        let parts = std::mem::take(&mut self.parts);
-        self.release_dictionary();
-        parts
+    pub fn into_files(self) -> Vec<SpooledBatch> {
+        if self.in_memory.is_none() { vec![SpooledBatch { cached: None, ..self }] } else { self.parts }
     }
 
     pub fn delete_parts(&mut self, dir: &Path) {
         // A lone batch is rewritten under its own name.
         let own = self.in_memory.is_none().then_some(self.name);
-        for part in self.parts.drain(..) {
-            if Some(part.name) == own { part.release_dictionary() } else { part.delete(dir) }
-        }
+        self.parts.drain(..).filter(|part| Some(part.name) != own).for_each(|part| part.delete(dir));
     }
 
     pub fn delete(mut self, dir: &Path) {
@@ -150,12 +133,6 @@ impl SpooledBatch {
         if self.in_memory.is_none() {
             drop(std::fs::remove_file(self.path(dir)));
         }
-        self.release_dictionary();
-    }
-
-    /// For a batch whose file is gone, or has been written over.
-    pub fn release_dictionary(self) {
-        self.dictionary.into_iter().for_each(Dictionary::release);
     }
 }
 

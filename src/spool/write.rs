@@ -11,7 +11,8 @@ use crate::warn_sometimes;
 impl Spool {
     pub fn push(&mut self, batch: Batch) {
         // With the store keeping up, a batch is here only for a moment. One that must wait is synced.
-        let waits = self.queue.get(self.sent).is_some_and(|head| head.sealed < batch.header.sealed);
+        let waits =
+            self.held_from.is_some() || self.queue.get(self.sent).is_some_and(|head| head.sealed < batch.header.sealed);
         let spooled =
             SpooledBatch { began: Some(self.last_flush), ..self.write(self.next_order, Arc::new(batch), waits) };
         self.next_order += 1;
@@ -19,10 +20,36 @@ impl Spool {
         self.publish();
     }
 
-    /// The batch is counted, but not yet in the queue. One that `waits` is synced, and uses no dictionary.
+    /// Queues a batch without a file, for a store that is about to make it durable. Unless that has it
+    /// soon, the caller must [save](Spool::save_from_memory) it.
+    pub fn push_unwritten(&mut self, batch: Batch) {
+        let name = BatchName::of(self.next_order, &batch.header);
+        let spooled = SpooledBatch::on_disk(name, BatchState::Fresh { merged: None }, batch.header.sealed, 0);
+        let (item_bytes, began) = (batch.items.size() as u64, Some(self.last_flush));
+        self.queue.push_back(SpooledBatch { item_bytes, began, in_memory: Some(Arc::new(batch)), ..spooled });
+        (self.next_order, self.memory_bytes) = (self.next_order + 1, self.memory_bytes + item_bytes);
+        self.publish();
+    }
+
+    /// Writes out the waiting batches that have no file, as far as the disk takes them.
+    pub fn save_from_memory(&mut self) {
+        for spooled in self.queue.range_mut(self.sent..) {
+            let Some(batch) = &spooled.in_memory else { continue };
+            let encoded = encode(batch);
+            if file::write(&self.dir, spooled.name, &encoded, true).is_err() {
+                return;
+            }
+            self.memory_bytes -= spooled.item_bytes;
+            self.bytes = self.bytes - spooled.bytes + encoded.len() as u64;
+            (spooled.bytes, spooled.in_memory, spooled.cached) = (encoded.len() as u64, None, None);
+            spooled.delete_parts(&self.dir);
+        }
+    }
+
+    /// The batch is counted, but not yet in the queue. One that `waits` is synced.
     pub(super) fn write(&mut self, order: u64, batch: Arc<Batch>, waits: bool) -> SpooledBatch {
-        let shared = (!waits).then(|| self.dictionaries.encode(&self.dir, &batch).ok()).flatten();
-        let (encoded, dictionary) = shared.map_or_else(|| (encode(&batch), None), |(bytes, used)| (bytes, Some(used)));
+        let encoded = encode(&batch);
+
         let (name, bytes) = (BatchName::of(order, &batch.header), encoded.len() as u64);
         let lacks_room = |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let mut result = file::write(&self.dir, name, &encoded, waits);
@@ -30,8 +57,7 @@ impl Spool {
             result = file::write(&self.dir, name, &encoded, waits);
         }
         let mut spooled = SpooledBatch {
-            item_bytes: batch.bytes.len() as u64,
-            dictionary,
+            item_bytes: batch.items.size() as u64,
             cached: (!waits).then(|| batch.clone()),
             ..SpooledBatch::on_disk(name, BatchState::Fresh { merged: None }, batch.header.sealed, bytes)
         };
@@ -50,9 +76,7 @@ impl Spool {
 
     /// Makes what is still waiting safe from a loss of power.
     pub fn sync(&self) {
-        let waiting = self.queue.range(self.sent..);
-        let dictionaries = waiting.clone().filter_map(|spooled| Some(spooled.dictionary.as_ref()?.path.clone()));
-        for path in dictionaries.chain(waiting.map(|spooled| spooled.path(&self.dir))).chain([self.dir.clone()]) {
+        for path in self.queue.range(self.sent..).map(|spooled| spooled.path(&self.dir)).chain([self.dir.clone()]) {
             drop(std::fs::File::open(path).and_then(|file| file.sync_all()));
         }
     }

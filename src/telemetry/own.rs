@@ -78,7 +78,7 @@ metrics! {
     SPOOL_BATCHES: GaugeMetric "tallyd_spool_batches" []
         "Batches that are waiting for the store.";
     SPOOL_BYTES: GaugeMetric "tallyd_spool_bytes" []
-        "The size of the batches that are waiting for the store.";
+        "The size of the batches that are waiting for the store. It is 0 while they are only held to be merged.";
     SPOOL_LOST_BATCHES: CounterMetric "tallyd_spool_lost_batches_total" [reason]
         "Batches that never reached the store: the spool was full, the disk failed, or a file was damaged.";
     SPOOL_REPLAY_BYTES: GaugeMetric "tallyd_spool_replay_bytes" []

@@ -73,16 +73,12 @@ impl Corrections {
 }
 
 impl Corrector for Corrections {
-    fn is_for(&self, series: Series<&str>) -> bool {
-        series == stand_in_for(series) || self.0.iter().any(|correction| correction.edit.action(series).is_some())
-    }
-
     fn correct(&self, batch: &Batch, place: BatchPlace) -> Option<Items> {
         let (header, mut items, mut has_changed) = (batch.header, Items::default(), false);
         // An earlier process merged the flushes of one minute, or more.
         let guess =
             if header.first < header.last { Step::Minute.bucket_at(header.sealed).start() } else { header.sealed };
-        for item in batch.items().flatten() {
+        for item in batch.items.iter() {
             if let Item::Entry(entry) = item
                 && let Some(value) =
                     self.stand_in_value(&entry, header.sealed, place.began.unwrap_or(guess), place.order)

@@ -60,6 +60,8 @@ impl Progress {
         let (shared, deadline) = (&self.0, Instant::now() + SETTLE_TIMEOUT);
         aggregator.await_flush(|| Instant::now() >= deadline);
         while !shared.spool.lock().is_sent() && Instant::now() < deadline {
+            shared.spool.lock().release();
+            shared.wake_sender.notify_all();
             std::thread::sleep(Duration::from_millis(2));
         }
         Instant::now() < deadline

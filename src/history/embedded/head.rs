@@ -3,38 +3,20 @@
 //! The table is only appended to. Each flush of the memory adds one row for each group, under the
 //! next number, so it writes neighbouring pages. Late samples take the same way as any other.
 
-use std::collections::hash_map::Entry as MapEntry;
-
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension};
 
-use super::group::{Group, MAX_SLOTS};
-use super::{journal, verified};
+use super::group::Group;
+use super::journal::{self, JournalEntry, JournalRow};
+use super::open_group::OpenGroup;
+use super::verified;
 use crate::history::block::HeadEntry;
-use crate::model::{Current, Damaged, Kind, Micros, Minute, Steps, Value, codec, minute_of};
+use crate::model::{Current, Damaged, Kind, Micros, Minute, Steps, Value, ValueDecoder, codec, minute_of};
 use crate::store::Error;
 
 /// Past either, the memory is flushed before its minute is over. The second bounds the work of a start.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_JOURNAL_ENTRIES: usize = 20_000_000;
-/// A group with this many entries for each of its series is being backfilled, and is compacted at once.
-const BULK_ENTRIES: usize = 8;
-
-/// One group's entries in memory.
-#[derive(Default)]
-pub(super) struct OpenEntries {
-    /// Each with its slot, in order of arrival.
-    pub entries: Vec<(u8, HeadEntry)>,
-    /// For each slot, the position after its latest entry, or 0.
-    latest: [u32; MAX_SLOTS],
-}
-
-impl OpenEntries {
-    fn is_bulk(&self) -> bool {
-        self.entries.len() >= BULK_ENTRIES * self.latest.iter().filter(|latest| **latest > 0).count()
-    }
-}
-
 /// A row of the table.
 #[derive(Clone, Copy)]
 pub(super) struct HeadRow {
@@ -48,11 +30,11 @@ pub(super) struct HeadRow {
 
 #[derive(Default)]
 pub(super) struct Head {
-    pub open: HashMap<Group, OpenEntries>,
+    pub open: HashMap<Group, Box<OpenGroup>>,
     /// Oldest first.
     pub rows: HashMap<Group, Vec<HeadRow>>,
-    /// The present values of the gauges in `open`. The table `gauges` has those from before the journal.
-    currents: HashMap<u32, Current>,
+    decoder: ValueDecoder,
+
     /// The minute in which the first entry of `open` came.
     opened: Option<Minute>,
     bytes: usize,
@@ -74,70 +56,61 @@ impl Head {
             head.rows.entry(group).or_default().push(HeadRow { key, written, oldest, newest });
             head.next_flush = (key >> 34) + 1;
         }
-        journal::replay(connection, |id, minute, steps, value, now| {
-            head.apply(connection, id, minute, steps, value, now)
-        })?;
+        journal::replay(connection, |row, now| head.apply(connection, row, now))?;
         Ok(head)
     }
 
     pub fn current(&self, connection: &Connection, id: u32) -> Result<Option<Current>, Error> {
-        self.currents.get(&id).map_or_else(|| stored_current(connection, id), |current| Ok(Some(*current)))
+        let (group, slot) = Group::of(Kind::Gauge, id);
+        let open = self.open.get(&group).and_then(|open| open.current(slot));
+        open.map_or_else(|| stored_current(connection, id), |current| Ok(Some(current)))
     }
 
     /// It is written with the next flush.
     pub fn set_current(&mut self, id: u32, current: Current) {
-        self.currents.insert(id, current);
+        let (group, slot) = Group::of(Kind::Gauge, id);
+        *self.open.entry(group).or_default().current_mut(slot) = Some(current);
     }
 
     pub fn remove_current(&mut self, connection: &Connection, id: u32) -> Result<(), Error> {
-        self.currents.remove(&id);
+        let (group, slot) = Group::of(Kind::Gauge, id);
+        self.open.get_mut(&group).into_iter().for_each(|open| *open.current_mut(slot) = None);
         Ok(connection.prepare_cached("DELETE FROM gauges WHERE id = ?")?.execute([id]).map(drop)?)
     }
 
-    /// Adds an entry of a batch, and applies it to the present value if it is a gauge's.
-    #[inline]
-    pub fn apply(
-        &mut self,
-        connection: &Connection,
-        id: u32,
-        minute: Minute,
-        steps: Steps,
-        value: &[u8],
-        now: Micros,
-    ) -> Result<(), Error> {
-        let Ok(mut value) = Value::decode(value) else { return Ok(()) };
-        if let Value::Gauge(gauge) = &mut value {
-            let current = match self.currents.entry(id) {
-                MapEntry::Occupied(known) => known.into_mut(),
-                MapEntry::Vacant(new) => new.insert(stored_current(connection, id)?.unwrap_or_default()),
+    /// Adds the entries of a batch, and applies those of gauges to their present values.
+    pub fn apply(&mut self, connection: &Connection, row: &JournalRow, now: Micros) -> Result<(), Error> {
+        let mut last: Option<(Group, &mut OpenGroup)> = None;
+        for entry in row.entries() {
+            let JournalEntry { id, minute, steps, value } = entry?;
+            let Ok(value) = self.decoder.decode(value) else { continue };
+            let (group, slot) = Group::of(value.kind(), id);
+            let open = match last {
+                Some((same, open)) if same == group => open,
+                _ => self.open.entry(group).or_default(),
             };
-            current.forget_future_stamp(now);
-            **gauge = gauge.resolve(current);
+            if let Value::Gauge(gauge) = value {
+                let known = open.current_mut(slot);
+                let mut current =
+                    known.map_or_else(|| stored_current(connection, id).map(Option::unwrap_or_default), Ok)?;
+                current.forget_future_stamp(now);
+                (**gauge, *known) = (gauge.resolve(&mut current), Some(current));
+            }
+            self.bytes = self.bytes.wrapping_add_signed(open.add(slot, minute, steps, value, now));
+            self.journal_entries += 1;
+            last = Some((group, open));
         }
-        self.journal_entries += 1;
-        self.add(id, HeadEntry { minute, steps, value }, now);
+        if last.is_some() {
+            self.opened.get_or_insert(minute_of(now));
+        }
         Ok(())
     }
 
-    #[inline]
-    pub fn add(&mut self, id: u32, entry: HeadEntry, now: Micros) {
-        self.opened.get_or_insert_with(|| minute_of(now));
-        let (group, slot) = Group::of(entry.value.kind(), id);
-        let OpenEntries { entries, latest } = self.open.entry(group).or_default();
-        let latest = &mut latest[usize::from(slot)];
-        match latest.checked_sub(1).map(|position| &mut entries[position as usize].1) {
-            Some(earlier) if (earlier.minute, earlier.steps) == (entry.minute, entry.steps) => {
-                self.bytes -= earlier.value.heap_bytes();
-                earlier.value.merge_at(&entry.value, now);
-                self.bytes += earlier.value.heap_bytes();
-            }
-            _ => {
-                let boxed = if group.kind == Kind::Counter { 0 } else { size_of::<crate::model::Gauge>() };
-                self.bytes += size_of::<(u8, HeadEntry)>() + boxed + entry.value.heap_bytes();
-                entries.push((slot, entry));
-                *latest = entries.len() as u32;
-            }
-        }
+    pub fn add(&mut self, id: u32, HeadEntry { minute, steps, value }: HeadEntry, now: Micros) {
+        self.opened.get_or_insert(minute_of(now));
+        let (group, slot) = Group::of(value.kind(), id);
+        let open = self.open.entry(group).or_default();
+        self.bytes = self.bytes.wrapping_add_signed(open.add(slot, minute, steps, &value, now));
     }
 
     pub fn is_full(&self) -> bool {
@@ -149,7 +122,7 @@ impl Head {
     }
 
     pub fn has_bulk(&self) -> bool {
-        self.open.values().any(OpenEntries::is_bulk)
+        self.open.values().any(|open| open.is_bulk())
     }
 
     /// Writes the memory to the tables, and empties the journal.
@@ -157,28 +130,28 @@ impl Head {
         let mut groups: Vec<_> = self.open.drain().collect();
         groups.sort_unstable_by_key(|group| group.0);
         let mut insert = connection.prepare_cached("INSERT INTO head VALUES (?, ?, ?, ?, ?, ?)")?;
+        let mut replace = connection.prepare_cached("REPLACE INTO gauges VALUES (?, ?, ?)")?;
         let (mut bytes, mut encoded) = (Vec::new(), Vec::new());
-        for (group, open) in groups {
-            let minutes = || open.entries.iter().map(|entry| entry.1.minute);
-            let (oldest, newest) = (minutes().min().unwrap_or(0), minutes().max().unwrap_or(0));
+        for (group, mut open) in groups {
+            for (slot, current) in open.currents() {
+                replace.execute((group.first_id + slot, current.value, current.stamp))?;
+            }
+            open.settle();
+            let minutes = || open.entries().map(|entry| entry.minute);
+            let (Some(oldest), Some(newest)) = (minutes().min(), minutes().max()) else { continue };
             let written = if open.is_bulk() { 0 } else { minute_of(now) };
             let row = HeadRow { key: key(self.next_flush, group), written, oldest, newest };
             bytes.clear();
-            for (slot, mut entry) in open.entries {
+            for entry in open.entries() {
                 encoded.clear();
                 entry.value.encode(&mut encoded);
-                codec::put(&mut bytes, &(slot | entry.steps.bits() << 5, entry.minute - oldest));
+                codec::put(&mut bytes, &(entry.slot | entry.steps.bits() << 5, entry.minute - oldest));
                 codec::put_bytes(&mut bytes, &encoded);
             }
             insert.execute((row.key, written, oldest, newest, crc32fast::hash(&bytes), &bytes))?;
             self.rows.entry(group).or_default().push(row);
         }
-        let mut currents: Vec<_> = self.currents.drain().collect();
-        currents.sort_unstable_by_key(|current| current.0);
-        let mut replace = connection.prepare_cached("REPLACE INTO gauges VALUES (?, ?, ?)")?;
-        currents
-            .into_iter()
-            .try_for_each(|(id, current)| replace.execute((id, current.value, current.stamp)).map(drop))?;
+
         connection.prepare_cached("DELETE FROM journal")?.execute([])?;
         (self.opened, self.bytes, self.journal_entries, self.next_flush) = (None, 0, 0, self.next_flush + 1);
         Ok(())

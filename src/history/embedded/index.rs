@@ -6,11 +6,10 @@ use memchr::memmem::Finder;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::EmbeddedHistory;
-use crate::history::series_cache::{CachedSeries, HourSpan, SeriesCache};
+use crate::history::series_cache::{HourSpan, SeriesCache};
 use crate::history::{IndexEntry, IndexFilter, IndexPage, SeriesIndex, TimeCursor, TimePage};
-use crate::model::{Damaged, Micros, Series};
+use crate::model::{Damaged, Series};
 use crate::store::Error;
-use crate::store::sqlite::with_zeroing;
 
 const SERIES_PER_EXPIRY: i64 = 5000;
 /// Finding the next hour costs as much as looking at this many series.
@@ -26,61 +25,6 @@ pub(super) fn find(connection: &Connection, series: Series<&str>) -> Result<Opti
 pub(super) fn set_hours(connection: &Connection, series: Series<&str>, hours: HourSpan) -> Result<(), Error> {
     let mut update = connection.prepare_cached("UPDATE series SET first_hour = ?, last_hour = ? WHERE text = ?")?;
     Ok(update.execute((hours.first, hours.last, series.text())).map(drop)?)
-}
-
-/// Gives the id of each series, and lists it with samples in the hours beside it.
-pub(super) fn register(
-    connection: &Connection,
-    cache: &mut SeriesCache,
-    wanted: &[(Series<&str>, HourSpan)],
-    now: Micros,
-) -> Result<Vec<u32>, Error> {
-    cache.clear_if_due(now);
-    let (mut ids, mut missing) = (vec![0; wanted.len()], Vec::new());
-    let fingerprints: Vec<_> = wanted.iter().map(|wanted| cache.fingerprint(wanted.0)).collect();
-    for (position, fingerprint) in fingerprints.iter().enumerate() {
-        if position % 64 == 0 {
-            cache.prefetch(&fingerprints[position..fingerprints.len().min(position + 64)]);
-        }
-        match cache.get(*fingerprint) {
-            Some(cached) if cached.hours.with(wanted[position].1) == cached.hours => ids[position] = cached.detail,
-            _ => missing.push(position),
-        }
-    }
-    if missing.is_empty() {
-        return Ok(ids);
-    }
-    // In the table's order, neighbours share pages. By type first, they get ids that fill their groups.
-    missing.sort_by_cached_key(|position| (wanted[*position].0.kind(), wanted[*position].0));
-    let mut next_id: u32 =
-        connection.prepare_cached("SELECT next_series_id FROM store")?.query_row([], |row| row.get(0))?;
-    let mut insert = connection
-        .prepare_cached("INSERT OR IGNORE INTO series (text, id, first_hour, last_hour) VALUES (?, ?, ?, ?)")?;
-    let list = |positions: &[usize]| {
-        let (series, fingerprint) = (wanted[positions[0]].0, fingerprints[positions[0]]);
-        let mut hours = positions.iter().fold(HourSpan::EMPTY, |hours, position| hours.with(wanted[*position].1));
-        let id = if cache.get(fingerprint).is_none()
-            && insert.execute((series.text(), next_id, hours.first, hours.last))? == 1
-        {
-            next_id = next_id.checked_add(1).ok_or_else(|| {
-                Error::Unusable("history.db has no id left for a new series; migrate to a new store".into())
-            })?;
-            next_id - 1
-        } else {
-            let (id, stored) = find(connection, series)?.ok_or(Damaged)?;
-            hours = hours.with(stored);
-            if hours != stored {
-                set_hours(connection, series, hours)?;
-            }
-            id
-        };
-        *cache.entry(fingerprint) = CachedSeries { hours, detail: id };
-        positions.iter().for_each(|position| ids[*position] = id);
-        Ok(())
-    };
-    with_zeroing(connection, || missing.chunk_by(|one, next| wanted[*one].0 == wanted[*next].0).try_for_each(list))?;
-    connection.prepare_cached("UPDATE store SET next_series_id = ?")?.execute([next_id])?;
-    Ok(ids)
 }
 
 /// Deletes some of the series whose last sample was before `first_hour`. True if there may be more.

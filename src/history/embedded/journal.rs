@@ -20,14 +20,39 @@ pub(super) struct JournalRow {
     values: Vec<u8>,
 }
 
+pub(super) struct JournalEntry<'a> {
+    /// That of its series.
+    pub id: u32,
+    pub minute: Minute,
+    pub steps: Steps,
+    pub value: &'a [u8],
+}
+
 impl JournalRow {
+    pub fn with_capacity(entries: usize) -> JournalRow {
+        JournalRow { columns: [(); 3].map(|()| Vec::with_capacity(entries)), values: Vec::new() }
+    }
+
     #[inline]
-    pub fn push(&mut self, id: u32, minute: Minute, steps: Steps, value: &[u8]) {
+    pub fn push(&mut self, JournalEntry { id, minute, steps, value }: JournalEntry) {
         let [ids, times, lengths] = &mut self.columns;
         ids.push(id.into());
         times.push(i64::from(minute) << 3 | i64::from(steps.bits()));
         lengths.push(value.len() as i64);
         self.values.extend_from_slice(value);
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Result<JournalEntry<'_>, Damaged>> {
+        let ([ids, times, lengths], mut values) = (&self.columns, &self.values[..]);
+        ids.iter().zip(times).zip(lengths).map(move |((&id, &time), &length)| {
+            let value = values.split_off(..length as usize).ok_or(Damaged)?;
+            Ok(JournalEntry {
+                id: id as u32,
+                minute: (time >> 3) as Minute,
+                steps: Steps::from_bits(time as u8),
+                value,
+            })
+        })
     }
 
     /// Gives the bytes that it wrote.
@@ -50,21 +75,15 @@ impl JournalRow {
     }
 }
 
-/// Visits each entry, oldest first: its series' id, its minute, steps and value, and when it was applied.
+/// Visits each row, oldest first, with the time at which it was applied.
 pub(super) fn replay(
     connection: &Connection,
-    mut visit: impl FnMut(u32, Minute, Steps, &[u8], Micros) -> Result<(), Error>,
+    mut visit: impl FnMut(&JournalRow, Micros) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut select = connection.prepare("SELECT written, checksum, bytes FROM journal ORDER BY key")?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
-        let (written, JournalRow { columns: [ids, times, lengths], values }) =
-            (row.get(0)?, JournalRow::decode(verified(row, 1, 2)?)?);
-        let mut values = &values[..];
-        for ((id, time), length) in ids.into_iter().zip(times).zip(lengths) {
-            let value = values.split_off(..length as usize).ok_or(Damaged)?;
-            visit(id as u32, (time >> 3) as Minute, Steps::from_bits(time as u8), value, written)?;
-        }
+        visit(&JournalRow::decode(verified(row, 1, 2)?)?, row.get(0)?)?;
     }
     Ok(())
 }

@@ -47,13 +47,17 @@ impl GroupHead {
         let overlaps = |row: &&HeadRow| {
             step.bucket_of(row.oldest).index < buckets.end && step.bucket_of(row.newest).index >= buckets.start
         };
-        let open =
-            head.open.get(&group).into_iter().flat_map(|open| &open.entries).filter(|entry| slots & 1 << entry.0 != 0);
+        let open = head
+            .open
+            .get(&group)
+            .into_iter()
+            .flat_map(|open| open.entries())
+            .filter(|entry| slots & 1 << entry.slot != 0);
         GroupHead {
             rows: head.rows.get(&group).into_iter().flatten().filter(overlaps).copied().collect(),
             open: open
-                .filter_map(|(slot, entry)| {
-                    Some((*slot, request.bucket_of(entry.minute, entry.steps)?, entry.value.clone()))
+                .filter_map(|entry| {
+                    Some((entry.slot, request.bucket_of(entry.minute, entry.steps)?, entry.value.owned()))
                 })
                 .collect(),
         }

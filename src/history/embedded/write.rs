@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::journal::JournalRow;
-use super::{EmbeddedHistory, State, index};
+use super::journal::{JournalEntry, JournalRow};
+use super::register::register;
+use super::{EmbeddedHistory, State};
 use crate::clock::Now;
 use crate::history::marker::{Marker, Pending};
 use crate::history::targets::{TargetBuckets, TargetFinder};
@@ -68,20 +69,27 @@ pub(super) fn write_entries(
     now: Now,
 ) -> Result<u64, Error> {
     let mut finder = TargetFinder::new(retention, now.trusted);
-    let retained = batch.entries().filter_map(|entry| {
-        Some(((entry.series, TargetBuckets::of(&entry).hours()), (finder.find(&entry)?, entry.value)))
-    });
-    let (series, entries): (Vec<_>, Vec<_>) = retained.unzip();
-    let (ids, mut row) = (index::register(connection, &mut state.series, &series, now.wall)?, JournalRow::default());
-    for ((TargetBuckets { minute, steps }, value), id) in entries.into_iter().zip(ids) {
-        state.head.apply(connection, id, minute, steps, value, now.wall)?;
-        row.push(id, minute, steps, value);
+    let retained = batch.items.entries().filter(|(_, entry)| finder.find(TargetBuckets::of(entry)).is_some());
+
+    let mut order = register(connection, &mut state.series, retained, now.wall)?;
+
+    // In the order of ids, the head's memory is read front to back, and the journal's ids take a few bits each.
+    order.sort_unstable();
+    let mut row = JournalRow::with_capacity(order.len());
+    for listed in &order {
+        if let Some((minute, steps, value)) = batch.items.value_at(listed.position())
+            && let Some(TargetBuckets { minute, steps }) = finder.find(TargetBuckets { minute, steps })
+        {
+            row.push(JournalEntry { id: listed.id(), minute, steps, value });
+        }
     }
+    state.head.apply(connection, &row, now.wall)?;
+
     // The batch that is sealed as a minute begins has the last second of the minute before.
     if state.head.is_full() || state.head.is_from_before(now.wall) {
         state.head.flush(connection, now.wall)?;
     } else {
         state.journal_rate.add(row.write(connection, now.wall)?);
     }
-    Ok(series.len() as u64)
+    Ok(order.len() as u64)
 }

@@ -65,7 +65,7 @@ impl RedisHistory {
         now: Now,
     ) -> Result<(), Error> {
         let (mut finder, mut missing) = (TargetFinder::new(self.retention.in_force(), now.trusted), BTreeMap::new());
-        for entry in entries.filter(|entry| finder.find(entry).is_some()) {
+        for entry in entries.filter(|entry| finder.find(TargetBuckets::of(entry)).is_some()) {
             let listed = &mut cache.entry(cache.fingerprint(entry.series)).hours;
             let hours = listed.with(TargetBuckets::of(&entry).hours());
             if std::mem::replace(listed, hours) != hours {

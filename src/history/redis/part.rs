@@ -172,7 +172,10 @@ impl PartBuilder {
         cache: &mut SeriesCache,
     ) {
         let entry = write.entry();
-        let (Some(buckets), Ok(kind)) = (self.finder.find(&entry), Value::kind_of(entry.value)) else { return };
+        let (Some(buckets), Ok(kind)) = (self.finder.find(TargetBuckets::of(&entry)), Value::kind_of(entry.value))
+        else {
+            return;
+        };
         let decoded = if kind.is_sketch() { None } else { Value::decode(entry.value).ok() };
         if matches!(decoded, Some(Value::Counter(number)) if !number.fits()) {
             return self.overflowed.push(format!("{}: the amount would overflow 64 bits", entry.series));

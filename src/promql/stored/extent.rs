@@ -16,19 +16,30 @@ pub fn time_of(minute: Minute) -> Millis {
     Millis::from(minute) * MINUTE
 }
 
+/// How far the store has samples.
+#[derive(Clone, Copy)]
+pub enum Frontier {
+    /// This daemon's last flush, which stands for those of the others.
+    LastFlush(Micros),
+    /// The end of a minute, while some daemons hold their batches back.
+    Complete(Micros),
+}
+
 pub struct Extent {
     pub horizon: Horizon,
     /// The first minute that is retained at any step.
     pub oldest: Minute,
-    /// From the first minute that is retained and covered, to the last flush.
+    /// From the first minute that is retained and covered, to the [`Frontier`].
     pub history: Range<Millis>,
+    /// The frontier is not so far behind that it would cut a closed minute.
+    is_frontier_current: bool,
     /// Where minutes, and where hours, are first read. Before both, days are.
     read_from: [Minute; 2],
 }
 
 impl Extent {
     /// `earliest` is the start of the first window that will be read.
-    pub fn new(horizon: Horizon, last_flush: Micros, earliest: Millis) -> Extent {
+    pub fn new(horizon: Horizon, frontier: Frontier, earliest: Millis) -> Extent {
         let Horizon { complete, retained, now, end, .. } = horizon;
         let oldest = retained.into_iter().min().unwrap_or(0).min(end);
         // Buckets that may have lost samples are read only if no coarser ones are known to be whole.
@@ -47,9 +58,15 @@ impl Extent {
         let hours = rounded(kept_from(0).min(kept_from(1)), Step::Day);
         let read_from = [rounded(kept_from(0), Step::Hour).max(hours), hours];
         let first = horizon.coverage.within(oldest..end).next().map_or(end, |covered| covered.start);
-        // Flushes come just after whole seconds. Other daemons of a fleet may be ahead of one that is slow.
-        let last_flush = last_flush.clamp(now - 60 * SECOND, now) / SECOND * 1000;
-        Extent { horizon, oldest, history: time_of(first)..last_flush, read_from }
+        let (last, is_frontier_current) = match frontier {
+            Frontier::LastFlush(time) => {
+                // Flushes come just after whole seconds. Other daemons of a fleet may be ahead of one that is slow.
+                let last = time.clamp(now - 60 * SECOND, now) / SECOND * 1000;
+                (last, last >= time_of(end - 1))
+            }
+            Frontier::Complete(time) => (time / 1000, true),
+        };
+        Extent { horizon, oldest, history: time_of(first)..last, is_frontier_current, read_from }
     }
 
     /// The last time at which a selector has a value.
@@ -57,12 +74,11 @@ impl Extent {
         self.horizon.now / 1000 + LOOK_BACK
     }
 
-    /// Where a window that is asked to end at a time does. One that ends now is moved back to the last
-    /// flush, so that it keeps its length.
+    /// Where a window that is asked to end at a time does. One that ends now is moved back to the
+    /// frontier, so that it keeps its length.
     #[inline]
     pub fn settled(&self, time: Millis) -> Millis {
-        let is_flushed_minute = self.history.end >= time_of(self.horizon.end - 1);
-        if is_flushed_minute && time <= self.horizon.now / 1000 { time.min(self.history.end) } else { time }
+        if self.is_frontier_current && time <= self.horizon.now / 1000 { time.min(self.history.end) } else { time }
     }
 
     /// The bucket that holds a time, from its start on. Outside what is retained, an empty range at the nearer end.

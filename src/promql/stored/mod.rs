@@ -33,7 +33,7 @@ use crate::history::CoarseNames;
 use crate::model::Micros;
 use crate::query::Member;
 use crate::query::plan::Horizon;
-use extent::{Extent, time_of};
+use extent::{Extent, Frontier, time_of};
 use measure::{Figure, Measure};
 use select::{Family, Scope, gone_from};
 
@@ -58,7 +58,7 @@ pub struct Stored<'a> {
     promql: &'a Promql,
     now: Micros,
     /// With the time of the last flush. A query without selectors does not need the store.
-    horizon: OnceLock<(Horizon, Micros, CoarseNames)>,
+    horizon: OnceLock<(Horizon, Frontier, CoarseNames)>,
     buckets: AtomicU64,
 }
 
@@ -74,10 +74,13 @@ impl Stored<'_> {
     /// The extent for a request with windows of this length, and where to look for its series.
     async fn extent(&self, request: &Request<'_>, length: Millis) -> Result<(Extent, Scope), Error> {
         let engine = &self.promql.engine;
-        let (horizon, last_flush, coarse) = match self.horizon.get() {
+        let (horizon, frontier, coarse) = match self.horizon.get() {
             Some(known) => known,
             None => {
-                let new = (engine.horizon(self.now)?, (self.promql.last_flush)(), engine.coarse_names()?);
+                let frontier = engine
+                    .complete_until(self.now)
+                    .map_or_else(|| Frontier::LastFlush((self.promql.last_flush)()), Frontier::Complete);
+                let new = (engine.horizon(self.now)?, frontier, engine.coarse_names()?);
                 self.horizon.get_or_init(|| new)
             }
         };
@@ -89,7 +92,7 @@ impl Stored<'_> {
             let is_named = |prefix: &str| prefixes.iter().any(|own| own.starts_with(prefix) || prefix.starts_with(own));
             horizon = horizon.complete_only_from(coarse.complete_from(is_named));
         }
-        let extent = Extent::new(horizon, *last_flush, span.start);
+        let extent = Extent::new(horizon, *frontier, span.start);
         extent.note_gaps(&span, request.context);
         let minutes = extent.bucket_at(span.start - 1).start..extent.bucket_at(span.end).end;
         Ok((extent, Scope { prefixes, minutes }))

@@ -5,6 +5,7 @@ mod clients;
 mod cluster;
 mod disk;
 mod flood;
+mod hold;
 mod inject;
 mod managed;
 mod redis;

@@ -187,7 +187,7 @@ fn store(spool: &mut Spool, batches: &[Batch]) {
 }
 
 #[test]
-fn a_replay_gives_the_same_batches_and_their_dictionaries_go_with_them() {
+fn a_replay_gives_the_same_batches() {
     let (dir, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(1));
     let seal = |number: u64| match (number % 2, NOON + number as i64 * 10 * SECOND) {
         (0, now) => batch(random.usize(1..60), 1, number, now),
@@ -196,45 +196,18 @@ fn a_replay_gives_the_same_batches_and_their_dictionaries_go_with_them() {
     let batches: Vec<Batch> = (1..18).map(seal).collect();
     let mut spool = open(dir.path(), 1 << 20);
     store(&mut spool, &batches);
-    assert_eq!(files_ending(dir.path(), &["series"]).len(), 3);
+
     spool.rewind();
     for mut spool in [spool, open(dir.path(), 1 << 20)] {
         for sealed in &batches {
             let read = spool.take(NOON).unwrap().unwrap().batch;
-            assert_eq!((read.header, &read.bytes), (sealed.header, &sealed.bytes));
+            assert_eq!((read.header, &read.items), (sealed.header, &sealed.items));
             spool.acknowledge(&read);
         }
     }
     let mut spool = open(dir.path(), 1 << 20);
     drain(&mut spool, NOON + 2 * HOUR);
-    assert_eq!(files_ending(dir.path(), &["series", "stored"]), [] as [PathBuf; 0]);
-}
-
-#[test]
-fn a_damaged_dictionary_costs_only_the_batches_that_need_the_damaged_part() {
-    let dir = TempDir::new().unwrap();
-    let mut spool = open(dir.path(), 1 << 20);
-    store(&mut spool, &[counters(0..5, 1, 1, NOON), counters(0..9, 1, 2, NOON), counters(2..4, 1, 3, NOON)]);
-    // The second of these has to wait, so it needs no dictionary.
-    (4..=5).for_each(|number| spool.push(counters(0..9, 1, number, NOON + number as i64)));
-    drop(spool);
-    let dictionary = files_ending(dir.path(), &["series"]).remove(0);
-    let mut bytes = std::fs::read(&dictionary).unwrap();
-    *bytes.last_mut().unwrap() ^= 1;
-    std::fs::write(dictionary, &bytes).unwrap();
-    assert_eq!(drain(&mut open(dir.path(), 1 << 20), NOON), [(1, 1), (3, 3), (5, 5)]);
-    assert_eq!(files_ending(dir.path(), &["damaged"]).len(), 2);
-    assert_eq!(std::fs::read(&files_ending(dir.path(), &["series-of-damaged"])[0]).unwrap(), bytes);
-}
-
-#[test]
-fn a_crash_between_a_dictionary_and_its_batch_leaves_nothing() {
-    let dir = TempDir::new().unwrap();
-    open(dir.path(), 1 << 20).push(batch(20, 1, 1, NOON));
-    std::fs::rename(&files(dir.path())[0], dir.path().join("spool/partial")).unwrap();
-    assert_eq!(files_ending(dir.path(), &["series"]).len(), 1);
-    assert_eq!(drain(&mut open(dir.path(), 1 << 20), NOON), []);
-    assert_eq!(files_ending(dir.path(), &["series"]).len(), 0);
+    assert_eq!(files(dir.path()), [] as [PathBuf; 0]);
 }
 
 #[test]
@@ -265,7 +238,7 @@ fn churning_series_are_merged_into_several_batches_of_bounded_size() {
     spool.shrink((NOON + 120 * SECOND).into());
     let (mut merged, mut next) = (0, 0);
     while let Some(taken) = spool.take(NOON).unwrap() {
-        assert!(taken.batch.bytes.len() < 140 << 20);
+        assert!(taken.batch.items.size() < 140 << 20);
         for entry in taken.batch.entries() {
             assert_eq!((entry.series.name()[4000..].parse(), entry.value), (Ok(next), &b"c\x02"[..]));
             next += 1;

@@ -138,7 +138,8 @@ impl Truth {
 /// The batches in a data directory, without those that a merged one stands for.
 fn spooled(data_dir: &Path) -> Vec<Batch> {
     let files = super::spool::files(data_dir).into_iter();
-    let mut batches: Vec<Batch> = files.map(|file| tallyd::spool::read_file(&file).unwrap()).collect();
+    let mut batches: Vec<Batch> =
+        files.map(|file| tallyd::spool::decode(&std::fs::read(file).unwrap()).unwrap()).collect();
     batches.sort_by_key(|batch| (batch.header.writer, batch.header.first, std::cmp::Reverse(batch.header.last)));
     batches.dedup_by(|part, whole| part.header.writer == whole.header.writer && part.header.last <= whole.header.last);
     batches

@@ -111,9 +111,25 @@ fn an_idle_series_gives_up_its_memory_and_a_ttl_ends_its_total() {
     daemon.send_lines((0..100).map(|id| format!("wait:1|ms|#id:{id}")).chain(["brief.one:1|c".into()]));
     await_total(&daemon, "brief", "value", 1);
     await_eq(|| (daemon.metric("tallyd_series"), daemon.metric("brief")), (0.0, 0.0));
-    // A live timer is allowed 4 KiB.
-    eventually(|| Some(limit(&daemon, "memory")[1]).filter(|used| *used < 100 * 2048).ok_or("it is still held".into()));
+    // A live timer's cell and cache entry take it over this.
+    eventually(|| Some(limit(&daemon, "memory")[1]).filter(|used| *used < 100 * 512).ok_or("it is still held".into()));
     assert_eq!(daemon.metric("wait_count"), 100.0);
+}
+
+/// The default limits allow a million series in a gibibyte, so a 256th of the one must fit in as much of the other.
+#[test]
+fn the_promised_number_of_timers_and_sets_fits_and_their_growth_is_counted() {
+    const SERIES: u64 = 1_000_000 / 256;
+    for kind in ["ms", "s"] {
+        let daemon = Setup::new().set("limits.memory", "4MiB").start();
+        let line = |id, value| format!("shop.checkout.wait:{value}|{kind}|#env:prod,host:web-{id}");
+        daemon.send_lines((0..SERIES).map(|id| line(id, 1)));
+        daemon.settle();
+        let [_, thin, refusals] = limit(&daemon, "memory");
+        assert_eq!(refusals, 0, "{kind}");
+        daemon.send_lines((0..10).flat_map(|id| (1..=60).map(move |value| line(id, value))));
+        eventually(|| (limit(&daemon, "memory")[1] >= thin + 10 * 59 * 8).then_some(()).ok_or("not counted".into()));
+    }
 }
 
 fn peak_bytes(daemon: &Daemon) -> u64 {

@@ -1,12 +1,13 @@
 //! Grafana's usual steps, windows and ranges. Steady traffic must give flat lines, with no spike, gap or dip.
 
+use tallyd::history::announce_hold;
 use tallyd::model::{Micros, SECOND};
 
 use super::History;
 use crate::harness::Backend;
 use crate::history::{DAY, HOUR, MINUTE};
 
-crate::on_backends!([embedded, redis][steady_traffic_is_flat]);
+crate::on_backends!([embedded, redis][steady_traffic_is_flat, rates_stay_flat_while_a_daemon_holds_its_batches]);
 
 /// Each with its value, and with `W` for the window.
 const QUERIES: [(&str, f64); 11] = [
@@ -56,4 +57,22 @@ fn steady_traffic_is_flat(backend: &Backend) {
     assert_eq!(history.text("increase(hits[15s])", history.now), "30");
     let increases = history.line("increase(hits[10m])", [first + 10 * MINUTE, open + 10 * MINUTE, 10 * MINUTE]);
     assert_eq!(increases.iter().sum::<f64>().round(), (2 * (flush - first) / SECOND) as f64);
+}
+
+/// One daemon has sent all of its samples. The other has held those of the last seconds back.
+fn rates_stay_flat_while_a_daemon_holds_its_batches(backend: &Backend) {
+    for (last_flush, held_seconds) in [("2027-01-02T11:30:29Z", 9), ("2027-01-02T11:30:00Z", 10)] {
+        let opened = backend.open(|settings| settings.redis.prefix.0 = format!("held{held_seconds}"));
+        let mut history = History::new(&opened, last_flush);
+        let flush = history.now - SECOND / 2;
+        history.pipeline.cover(flush - HOUR..history.now);
+        for (name, end) in [("sent", flush), ("held", flush - held_seconds * SECOND)] {
+            history.send((flush - HOUR..end).step_by(SECOND as usize).map(|time| (format!("{name}:2|c"), time)));
+        }
+        announce_hold(&*opened.store.metadata, flush + (10 - held_seconds) * SECOND).unwrap();
+        for query in ["rate(sent[1m])", "rate(held[1m])", "rate(held[15s])", "increase(held[5m]) / 300"] {
+            let line = history.line(query, [flush - 5 * MINUTE, flush, SECOND]);
+            assert!(line.iter().all(|rate| (rate - 2.0).abs() < 1e-9), "{query} at {last_flush}: {line:?}");
+        }
+    }
 }

@@ -72,7 +72,8 @@ impl History<'_> {
     #[track_caller]
     fn answer(&self, query: &str, [start, end, step]: [Micros; 3]) -> Value {
         let (settings, last_flush) = (&self.opened.settings, self.now - SECOND / 2);
-        let engine = Arc::new(Engine::new(self.opened.store.history.reader.clone(), settings));
+        let engine = Engine::new(self.opened.store.history.reader.clone(), settings);
+        let engine = Arc::new(engine.with_metadata(self.opened.store.metadata.clone()));
         let grid = Grid { start: start / 1000, step: step / 1000, len: ((end - start) / step.max(1) + 1) as usize };
         let request = Request::Query(QueryRequest { text: query.into(), grid, limit: usize::MAX });
         let (memory, mut json) = (Arc::new(engine.memory.reservation()), Vec::new());
