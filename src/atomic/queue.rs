@@ -46,6 +46,11 @@ impl Queue {
         if request.record.is_none() && matches!(request.kind, ObjectType::Counter | ObjectType::Limit) {
             return self.send(request).await;
         }
+        // Boxed, so that the others do not pay for the size of this future.
+        Box::pin(self.call_with_retries(request)).await
+    }
+
+    async fn call_with_retries(&self, request: Request) -> Result<OpResponse, Error> {
         let (start, mut resends) = (Instant::now(), 0);
         loop {
             match self.send(request.clone()).await {

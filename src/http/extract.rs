@@ -144,7 +144,10 @@ async fn read_body(body: axum::body::Body, client: &Client) -> Result<Vec<u8>, A
     check(length.lower())?;
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     client.connection.set_reading_body(true);
-    while let Some(chunk) = chunks.next().await {
+    // To wait for the end of a body of known length would take another turn of the task.
+    while length.exact() != Some(bytes.len() as u64)
+        && let Some(chunk) = chunks.next().await
+    {
         let was_small = bytes.len() <= SMALL_BODY;
         bytes.extend_from_slice(&chunk.map_err(|_| ApiError::invalid("the body was cut short"))?);
         check(bytes.len() as u64)?;

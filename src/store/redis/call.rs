@@ -44,14 +44,10 @@ pub(crate) struct Call {
 
 impl Call {
     pub fn new(name: &str, slot: u16) -> Call {
-        Call {
-            command: redis::cmd(name),
-            slot,
-            script: None,
-            grows: false,
-            needs_server_info: false,
-            waits_for_replicas: false,
-        }
+        // Room for most commands, which then need not grow.
+        let mut command = Cmd::with_capacity(4, 96);
+        command.arg(name);
+        Call { command, slot, script: None, grows: false, needs_server_info: false, waits_for_replicas: false }
     }
 
     /// A command whose first argument is its key.
