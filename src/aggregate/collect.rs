@@ -134,7 +134,7 @@ impl<'a> Drain<'a> {
         while dirty.peek().is_some() {
             let (ids, mut shard): (Vec<u32>, _) = (dirty.by_ref().take(CELLS_PER_LOCK).collect(), shard.lock());
             let are_gauges_in_order = shard.are_gauges_in_order();
-            shard.prefetch_values(ids.iter().copied());
+            shard.prefetch_values(&ids);
             shared.with_exporter_and_catalog(|exporter, catalog| {
                 for id in ids {
                     shard.drain_cell(id, second_of(self.now.uptime), |cell| {

@@ -7,9 +7,10 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::clocks::{Arrival, SessionTime};
+use super::line_set::LineSet;
 use super::shard::Shard;
 use super::target::{DROPPED, PackedTarget, SampleOp, SampleTarget, Update};
-use crate::model::{MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of, second_of};
+use crate::model::{Kind, MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of, second_of};
 use crate::parse::{self, GROUP, MetricLine, Parsed, Reason, ScannedLine, Scanner, Type};
 use crate::settings::Limits;
 use crate::telemetry::{Limit, LimitName, own};
@@ -91,19 +92,32 @@ impl Burst<'_> {
     pub fn feed<'a>(&mut self, text: &'a [u8], mut observe: impl FnMut(&'a [u8], Result<(), Reason>)) {
         let (mut scanner, mut targets) = (Scanner::new(text), [None; GROUP]);
         while let Some(lines) = scanner.next_group() {
-            self.shard.look_up(lines, &mut targets);
+            let by_kind = self.shard.look_up(lines, &mut targets);
+            self.lines += lines.len() as u64;
             if self.has_dated {
                 self.prefetch_dated(lines, &targets);
             }
-            self.lines += lines.len() as u64;
-            for (scanned, target) in lines.iter().zip(&targets) {
-                if target.is_some_and(|target| self.add_cached(scanned, target)) {
-                    observe(scanned.line, Ok(()));
-                } else if let Some(result) = self.add_slowly(scanned, *target) {
-                    observe(scanned.line, result);
-                } else {
-                    self.lines -= 1;
+            // Only a gauge's samples depend on their order. The other types take turns, so that the
+            // branches on the type are predicted.
+            let (mut in_order, mut results) = (LineSet::first(lines.len()), [Some(Ok(())); GROUP]);
+            for kind in [Kind::Counter, Kind::Set, Kind::Timer] {
+                for position in by_kind[kind as usize] {
+                    if targets[position].is_some_and(|target| self.add_cached(&lines[position], target)) {
+                        in_order.remove(position);
+                    }
                 }
+            }
+            for position in in_order {
+                let (scanned, target) = (&lines[position], targets[position]);
+                let is_gauge = by_kind[Kind::Gauge as usize].contains(position);
+                if !(is_gauge && target.is_some_and(|target| self.add_cached(scanned, target))) {
+                    results[position] = self.add_slowly(scanned, target);
+                    self.lines -= u64::from(results[position].is_none());
+                }
+            }
+
+            for (scanned, result) in lines.iter().zip(results) {
+                result.into_iter().for_each(|result| observe(scanned.line, result));
             }
         }
     }

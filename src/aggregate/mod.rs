@@ -18,6 +18,7 @@ mod extra_cells;
 mod forget;
 mod intake;
 mod line_cache;
+mod line_set;
 #[cfg(test)]
 mod line_tests;
 mod pending;

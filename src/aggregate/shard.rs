@@ -12,6 +12,7 @@ use super::cell::{CLEAN, ShardCell};
 use super::clocks::Arrival;
 use super::extra_cells::{EXTRA_CELL_BYTES, ExtraCells};
 use super::line_cache::LineCache;
+use super::line_set::LineSet;
 use super::target::{DROPPED, Formats, PackedTarget, Sign, Update};
 use super::{IDS_PER_LOCK, SharedState, for_each_id};
 use crate::collections::{LatestEvents, Slab};
@@ -88,18 +89,31 @@ impl Shard {
     }
 
     /// Gives each line its target, if that is known, and prefetches the memory that adding it will touch.
+    /// Returns the lines that may have a target, by [`Kind`].
     #[inline(never)]
-    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<PackedTarget>; GROUP]) {
+    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<PackedTarget>; GROUP]) -> [LineSet; 4] {
         self.cache.find_group(lines, targets, |cell| self.cells.prefetch(cell));
-        self.prefetch_values(targets[..lines.len()].iter().flatten().map(|target| target.cell));
+        let mut by_kind = [LineSet::default(); 4];
+        if !self.has_boxed_values {
+            by_kind[Kind::Counter as usize] = LineSet::first(lines.len());
+            return by_kind;
+        }
+        for (position, target) in targets[..lines.len()].iter().enumerate() {
+            let kind = target.map(|target| self.formats.unpack(target).format.op.kind());
+            Kind::ALL.into_iter().for_each(|own| by_kind[own as usize].insert_if(position, kind == Some(own)));
+        }
+        let cells = |kind: Kind| by_kind[kind as usize].filter_map(|position| self.cells.get(targets[position]?.cell));
+        [Kind::Set, Kind::Timer, Kind::Gauge].into_iter().for_each(|kind| cells(kind).for_each(ShardCell::prefetch));
+        [Kind::Set, Kind::Timer].into_iter().for_each(|kind| cells(kind).for_each(ShardCell::prefetch_samples));
+        by_kind
     }
 
-    #[inline(always)]
-    pub fn prefetch_values(&self, ids: impl Iterator<Item = u32> + Clone) {
+    /// Prefetches what these cells point to.
+    pub fn prefetch_values(&self, ids: &[u32]) {
         if self.has_boxed_values {
-            let cells = ids.filter_map(|id| self.cells.get(id));
-            cells.clone().for_each(ShardCell::prefetch);
-            cells.for_each(ShardCell::prefetch_samples);
+            let cells = || ids.iter().filter_map(|id| self.cells.get(*id));
+            cells().for_each(ShardCell::prefetch);
+            cells().for_each(ShardCell::prefetch_samples);
         }
     }
 

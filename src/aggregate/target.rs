@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use crate::model::Micros;
+use crate::model::{Kind, Micros};
 use crate::parse::{ParsedNumber, Reason, amount};
 
 /// Sums of values this large still cannot reach infinity.
@@ -24,6 +24,18 @@ pub(super) enum SampleOp {
     /// Sent as `ms` and matched by a mapping rule, which converts it to seconds.
     TimeInSeconds,
     Member,
+}
+
+impl SampleOp {
+    #[inline]
+    pub fn kind(self) -> Kind {
+        match self {
+            SampleOp::Count => Kind::Counter,
+            SampleOp::Gauge | SampleOp::DatadogGauge | SampleOp::AbsoluteGauge => Kind::Gauge,
+            SampleOp::Time | SampleOp::TimeInSeconds => Kind::Timer,
+            SampleOp::Member => Kind::Set,
+        }
+    }
 }
 
 /// How the text of a value is read.

@@ -2,6 +2,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod batch;
+mod bins;
 mod bucket;
 pub mod codec;
 mod column;

@@ -7,21 +7,17 @@
 //! Timers in milliseconds and in seconds merge into one in milliseconds. Rounding a sample again would
 //! break the bound, so those in seconds keep bins of their own: see [`converted_bin`].
 
-use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use super::bins::Bins;
 use super::codec::{self, Damaged};
 
 const DROPPED_BITS: u32 = 52 - 6;
 /// Added to a bin of seconds in a timer of milliseconds. Other bins are within 2^17 of zero. This is part
 /// of the stored format.
 const CONVERTED: i32 = 1 << 19;
-/// The widest range of bins that is sorted by counting: 32 powers of two.
-const COUNTED_BINS: usize = 2048;
-/// A timer with fewer bins is settled only when it is read.
-const UNSETTLED_BINS: usize = 128;
 
 /// The order of the variants is part of the stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,9 +61,7 @@ pub struct Timer {
     pub sum: f64,
     pub min: f64,
     pub max: f64,
-    /// Bins and their weights: sorted and distinct up to `settled`, then as they arrived.
-    bins: Vec<(i32, f64)>,
-    settled: usize,
+    bins: Bins,
 }
 
 /// Bins sort as their values do.
@@ -105,12 +99,11 @@ impl Timer {
 
     /// Its count, sum, min and max are still to be set.
     pub fn from_sorted_bins(unit: Unit, bins: Vec<(i32, f64)>) -> Timer {
-        Timer { unit, settled: bins.len(), bins, ..Timer::default() }
+        Timer { unit, bins: Bins::from_sorted(bins), ..Timer::default() }
     }
 
     pub fn sorted_bins(&mut self) -> &[(i32, f64)] {
-        self.settle();
-        &self.bins
+        self.bins.sorted()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -122,8 +115,7 @@ impl Timer {
         self.widen(value, value);
         self.count += weight;
         self.sum += value * weight;
-        self.make_room(1);
-        self.bins.push((bin_of(value), weight));
+        self.bins.add(bin_of(value), weight);
     }
 
     pub fn merge(&mut self, other: &Timer) {
@@ -140,12 +132,7 @@ impl Timer {
         self.widen(other.min, other.max);
         self.count += other.count;
         self.sum += other.sum;
-        self.make_room(other.bins.len());
-        match other.bins[..] {
-            // It spares a call to `memcpy`.
-            [only] => self.bins.push(only),
-            _ => self.bins.extend_from_slice(&other.bins),
-        }
+        self.bins.merge(&other.bins);
     }
 
     /// For a timer in seconds.
@@ -159,24 +146,24 @@ impl Timer {
     }
 
     fn multiplied(&self, factor: f64, new_bin: impl Fn(i32) -> i32) -> Timer {
-        let bins = self.bins.iter().map(|&(bin, weight)| (new_bin(bin), weight)).collect();
+        let bins = self.bins.renumbered(new_bin);
         let (sum, min, max) = (self.sum * factor, self.min * factor, self.max * factor);
-        Timer { unit: Unit::Unknown, count: self.count, sum, min, max, bins, settled: 0 }
+        Timer { unit: Unit::Unknown, count: self.count, sum, min, max, bins }
     }
 
     /// Empties it, and keeps its unit and its room.
     pub fn clear(&mut self) {
         self.bins.clear();
-        (self.count, self.sum, self.settled) = (0.0, 0.0, 0);
+        (self.count, self.sum) = (0.0, 0.0);
     }
 
     #[inline]
     pub fn prefetch(&self) {
-        crate::prefetch::prefetch(self.bins.as_ptr_range().end);
+        self.bins.prefetch();
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.bins.capacity() * size_of::<(i32, f64)>()
+        self.bins.heap_bytes()
     }
 
     #[inline]
@@ -184,54 +171,16 @@ impl Timer {
         (self.min, self.max) = if self.is_empty() { (min, max) } else { (self.min.min(min), self.max.max(max)) };
     }
 
-    #[inline]
-    fn make_room(&mut self, more: usize) {
-        if self.bins.len() + more > self.bins.capacity() {
-            self.settle_or_grow(more);
-        }
-    }
-
-    /// A large timer is settled when it is full, and grows only if that frees too little for settling to be rare.
-    #[cold]
-    fn settle_or_grow(&mut self, more: usize) {
-        if self.bins.len() < UNSETTLED_BINS {
-            return self.bins.reserve(more);
-        }
-        self.settle();
-        if self.bins.len() * 4 / 3 + more > self.bins.capacity() {
-            self.bins.reserve_exact(self.bins.len() * 3 / 4 + more);
-        }
-    }
-
     /// Sorts the bins and joins repeats.
+    #[inline]
     pub fn settle(&mut self) {
-        if self.settled == self.bins.len() || self.bins.len() == 1 {
-            self.settled = self.bins.len();
-            return;
-        }
-        let (low, high) =
-            self.bins.iter().fold((i32::MAX, i32::MIN), |(low, high), bin| (low.min(bin.0), high.max(bin.0)));
-        // Real timings crowd into a few powers of two, where counting beats comparing.
-        if self.bins.len() > 8 && (high.abs_diff(low) as usize) < COUNTED_BINS {
-            settle_by_counting(&mut self.bins, low);
-        } else {
-            self.bins.sort_unstable_by_key(|bin| bin.0);
-            self.bins.dedup_by(|repeat, first| {
-                let same = repeat.0 == first.0;
-                if same {
-                    first.1 += repeat.1;
-                }
-                same
-            });
-        }
-        self.settled = self.bins.len();
+        self.bins.settle();
     }
 
     /// The smallest sample with at least the share `q` of all weight at or below it.
     pub fn quantile(&mut self, q: f64) -> Option<f64> {
-        self.settle();
-        let mut by_value = std::borrow::Cow::from(&self.bins);
-        if is_converted(self.bins.last()?.0) {
+        let mut by_value = std::borrow::Cow::from(self.bins.sorted());
+        if is_converted(by_value.last()?.0) {
             by_value.to_mut().sort_by(|one, other| value_of(one.0).total_cmp(&value_of(other.0)));
         }
         Some(Timer::quantile_by(q, self.count, self.min..=self.max, |rank| {
@@ -255,86 +204,28 @@ impl Timer {
         find(q * count * (1.0 - 1e-12)).map_or(max, |bin| value_of(bin).max(min).min(max))
     }
 
-    /// Each bin is its distance from the one before, then its weight: a whole number, or 0 and a float.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        if self.settled < self.bins.len() {
-            let mut copy = self.clone();
-            copy.settle();
-            return copy.encode(out);
-        }
         codec::put(out, &(self.unit, self.count, self.sum, self.min, self.max));
-        let mut previous = 0;
-        for &(bin, weight) in &self.bins {
-            let (distance, small) = (bin.wrapping_sub(std::mem::replace(&mut previous, bin)), weight as u8);
-            if (0..64).contains(&distance) && small < 128 && f64::from(small) == weight && small > 0 {
-                out.extend_from_slice(&[2 * distance as u8, small]);
-            } else if weight >= 1.0 && weight as u64 as f64 == weight {
-                codec::put(out, &(distance, weight as u64));
-            } else {
-                codec::put(out, &(distance, 0u64, weight));
-            }
-        }
+        self.bins.encode(out);
     }
 
     /// Decodes what [`Timer::encode`] wrote.
     pub(super) fn overwrite(&mut self, mut bytes: &[u8]) -> Result<(), Damaged> {
-        self.clear();
         (self.unit, self.count, self.sum, self.min, self.max) = codec::take(&mut bytes)?;
-        self.bins.reserve(bytes.len() / 2);
-        let mut bin = 0i32;
-        while !bytes.is_empty() {
-            let (distance, weight) = match *bytes {
-                // Two varints of one byte, the first a positive number in zigzag encoding.
-                [distance @ ..128, whole @ 1..128, ..] if distance % 2 == 0 => {
-                    bytes = &bytes[2..];
-                    (i32::from(distance / 2), f64::from(whole))
-                }
-                _ => match codec::take::<(i32, u64)>(&mut bytes)? {
-                    (distance, 0) => (distance, codec::take(&mut bytes)?),
-                    (distance, whole) => (distance, whole as f64),
-                },
-            };
-            bin = bin.checked_add(distance).filter(|_| distance > 0 || self.bins.is_empty()).ok_or(Damaged)?;
-            self.bins.push((bin, weight));
-        }
-        self.settled = self.bins.len();
-        Ok(())
+        self.bins.overwrite(bytes)
     }
 
     pub(super) fn has_only(&self, bin: i32) -> bool {
-        self.bins == [(bin, 1.0)]
+        self.bins.iter().eq([(bin, 1.0)])
     }
 
     /// Makes it a timer of one sample.
     #[inline]
     pub(super) fn set_only(&mut self, unit: Unit, sample: f64) {
         self.bins.clear();
-        self.bins.push((bin_of(sample), 1.0));
-        (self.unit, self.count, self.sum, self.min, self.max, self.settled) = (unit, 1.0, sample, sample, sample, 1);
+        self.bins.add(bin_of(sample), 1.0);
+        (self.unit, self.count, self.sum, self.min, self.max) = (unit, 1.0, sample, sample, sample);
     }
-}
-
-/// For bins from `low` to less than [`COUNTED_BINS`] above it.
-fn settle_by_counting(bins: &mut Vec<(i32, f64)>, low: i32) {
-    thread_local! {
-        /// All zero between calls.
-        static WEIGHTS: RefCell<Box<[f64; COUNTED_BINS]>> = RefCell::new(Box::new([0.0; COUNTED_BINS]));
-    }
-    WEIGHTS.with_borrow_mut(|weights| {
-        let mut used = [0u64; COUNTED_BINS / 64];
-        for (bin, weight) in bins.drain(..) {
-            let offset = bin.abs_diff(low) as usize % COUNTED_BINS;
-            weights[offset] += weight;
-            used[offset / 64] |= 1 << (offset % 64);
-        }
-        for (word, mut bits) in used.into_iter().enumerate() {
-            bins.extend((0..bits.count_ones()).map(|_| {
-                let offset = (64 * word + bits.trailing_zeros() as usize) % COUNTED_BINS;
-                bits &= bits - 1;
-                (low + offset as i32, std::mem::take(&mut weights[offset]))
-            }));
-        }
-    });
 }
 
 #[cfg(test)]

@@ -62,15 +62,16 @@ fn parse_word(bytes: &[u8]) -> Option<ParsedNumber> {
 
 #[inline]
 fn parse_digits(bytes: &[u8]) -> Option<ParsedNumber> {
-    if bytes.is_empty() || bytes.len() > POWERS_OF_TEN.len() {
-        return parse_slowly(bytes);
+    if bytes.is_empty() {
+        return None;
     }
-
     let (mut digits, mut decimals) = (0i64, 0);
     for (index, byte) in bytes.iter().enumerate() {
         match byte {
-            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'0'..=b'9' if index < POWERS_OF_TEN.len() => digits = digits * 10 + i64::from(byte - b'0'),
             b'.' if decimals == 0 && index + 1 < bytes.len() => decimals = bytes.len() - index - 1,
+            // A line with several values is first tried as if it had one.
+            b':' => return None,
             _ => return parse_slowly(bytes),
         }
     }

@@ -14,6 +14,8 @@ use crate::store::{Error, FORMAT, too_new};
 
 /// The write-ahead log is cut back to this size.
 pub(super) const MAX_LOG_BYTES: u64 = 64 << 20;
+/// A transaction keeps this many changed pages in memory. With fewer, a batch of new series writes many twice.
+const SPILL_PAGES: u32 = 2048;
 /// A file up to this size is read in full at start-up. In a larger one, damage is found when it is met.
 const MAX_CHECKED_BYTES: u64 = 64 << 20;
 
@@ -103,7 +105,7 @@ fn connect(path: &Path) -> Result<Connection, Error> {
     // Only another program, such as the sqlite3 shell, can be in the way.
     connection.busy_timeout(std::time::Duration::from_secs(1))?;
     connection.execute_batch(&format!(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = {MAX_LOG_BYTES}"
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_spill = {SPILL_PAGES}; PRAGMA journal_size_limit = {MAX_LOG_BYTES}"
     ))?;
     Ok(connection)
 }
