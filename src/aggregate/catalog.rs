@@ -67,7 +67,7 @@ impl Catalog {
         }
     }
 
-    fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         let downstream = self.live * DOWNSTREAM_BYTES;
         (self.series.bytes() + self.exporter_bytes + self.tagged.len() * 32 + self.shard_bytes + downstream) as u64
     }

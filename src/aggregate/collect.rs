@@ -76,9 +76,10 @@ impl Collector {
         let mut locked: Vec<_> = self.shards.iter().map(|shard| shard.lock()).collect();
         let swap = |shard: &mut Shard| {
             // The old shard's memory stops counting now. If both counted, known series would be refused.
-            self.shared.catalog.lock().resize_shard(std::mem::take(&mut shard.reported_bytes), 0);
+            shard.stop_counting_bytes();
+
             let mut new = Shard::new(self.shared.clone(), self.versioned.clone());
-            new.has_gauges = shard.has_gauges;
+            new.has_had_gauges = shard.has_had_gauges;
             Arc::new(Mutex::new(std::mem::replace(shard, new)))
         };
         let old: Vec<_> = locked.iter_mut().map(|shard| swap(shard)).collect();
@@ -133,12 +134,12 @@ impl<'a> Drain<'a> {
         let mut dirty = std::mem::take(&mut shard.lock().dirty).into_ones().map(|id| id as u32).peekable();
         while dirty.peek().is_some() {
             let (ids, mut shard): (Vec<u32>, _) = (dirty.by_ref().take(CELLS_PER_LOCK).collect(), shard.lock());
-            let are_gauges_in_order = shard.are_gauges_in_order();
+            let is_direct = shard.can_drain_gauges_directly();
             shard.prefetch_values(&ids);
             shared.with_exporter_and_catalog(|exporter, catalog| {
                 for id in ids {
                     shard.drain_cell(id, second_of(self.now.uptime), |cell| {
-                        if are_gauges_in_order || cell.gauge().is_none() {
+                        if is_direct || cell.gauge().is_none() {
                             self.correct(cell);
                             self.write(exporter, catalog, cell);
                         } else {
@@ -146,8 +147,8 @@ impl<'a> Drain<'a> {
                         }
                     });
                 }
+                shard.report_bytes(catalog);
             });
-            shard.report_bytes();
             MutexGuard::unlock_fair(shard);
             self.seal_if_full();
         }

@@ -144,9 +144,9 @@ impl Shard {
         unit: Unit,
         config: &Arc<MetricConfig>,
     ) -> Result<(u32, bool), Reason> {
-        let bytes = self.bytes();
-        let mut catalog = self.shared.catalog.lock();
-        catalog.resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
+        let shared = self.shared.clone();
+        let mut catalog = shared.catalog.lock();
+        self.report_bytes(&mut catalog);
         while catalog.needs_eviction(series) {
             MutexGuard::unlocked(&mut catalog, || self.shared.evict(1, |_, _| false));
         }

@@ -8,6 +8,7 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::catalog::Catalog;
 use super::cell::{CLEAN, ShardCell};
 use super::clocks::Arrival;
 use super::extra_cells::{EXTRA_CELL_BYTES, ExtraCells};
@@ -38,8 +39,8 @@ pub(super) struct Shard {
     /// A timer has a cell for each unit that it is sent in. All but the first are here.
     by_unit: HashMap<(u32, Unit), u32>,
     cell_bytes: usize,
-    /// What the catalog was last told of this shard's memory.
-    pub reported_bytes: usize,
+    /// What the catalog was last told of this shard's memory. `None` once it has been replaced.
+    reported_bytes: Option<usize>,
     /// Cells with something to flush.
     pub dirty: FixedBitSet,
     pub extra: ExtraCells,
@@ -50,7 +51,7 @@ pub(super) struct Shard {
     events: LatestEvents<bool>,
     /// A buffer for building cache keys.
     pub scratch: Vec<u8>,
-    pub has_gauges: bool,
+    pub has_had_gauges: bool,
     /// It has had a gauge, set or timer. Their values are on the heap, and need prefetching too.
     has_boxed_values: bool,
 }
@@ -66,14 +67,14 @@ impl Shard {
             by_series: Vec::new(),
             by_unit: HashMap::default(),
             cell_bytes: 0,
-            reported_bytes: 0,
+            reported_bytes: Some(0),
             dirty: FixedBitSet::new(),
             extra: ExtraCells::default(),
             event_bytes: 0,
 
             events: LatestEvents::default(),
             scratch: Vec::new(),
-            has_gauges: false,
+            has_had_gauges: false,
             has_boxed_values: false,
         }
     }
@@ -118,7 +119,7 @@ impl Shard {
     }
 
     /// Whether each gauge's samples since the last flush are all in its one cell.
-    pub fn are_gauges_in_order(&self) -> bool {
+    pub fn can_drain_gauges_directly(&self) -> bool {
         !self.extra.has_gauges && self.shared.gauge_shards.load(Relaxed) <= 1
     }
 
@@ -134,7 +135,7 @@ impl Shard {
 
     pub fn insert_cell(&mut self, cell: ShardCell) -> u32 {
         let (kind, series, unit) = (cell.kind(), cell.series, cell.unit());
-        if kind == Kind::Gauge && !std::mem::replace(&mut self.has_gauges, true) {
+        if kind == Kind::Gauge && !std::mem::replace(&mut self.has_had_gauges, true) {
             self.shared.gauge_shards.fetch_add(1, Relaxed);
         }
         self.has_boxed_values |= kind != Kind::Counter;
@@ -233,9 +234,15 @@ impl Shard {
         std::mem::take(&mut self.events)
     }
 
-    pub fn report_bytes(&mut self) {
+    pub fn report_bytes(&mut self, catalog: &mut Catalog) {
         let bytes = self.bytes();
-        self.shared.catalog.lock().resize_shard(std::mem::replace(&mut self.reported_bytes, bytes), bytes);
+        if let Some(reported) = &mut self.reported_bytes {
+            catalog.resize_shard(std::mem::replace(reported, bytes), bytes);
+        }
+    }
+
+    pub fn stop_counting_bytes(&mut self) {
+        self.shared.catalog.lock().resize_shard(self.reported_bytes.take().unwrap_or(0), 0);
     }
 }
 
@@ -266,5 +273,7 @@ pub(super) fn sweep(shard: &Mutex<Shard>, cutoff: Micros) {
         }
     };
     for_each_id(shard, |shard| shard.cells.id_bound(), free);
-    shard.lock().report_bytes();
+    let mut shard = shard.lock();
+    let shared = shard.shared.clone();
+    shard.report_bytes(&mut shared.catalog.lock());
 }

@@ -272,3 +272,17 @@ fn a_timer_keeps_its_unit_on_each_side_of_a_new_rule() {
     });
     assert_eq!(timers.collect::<Vec<_>>(), [(Unit::Milliseconds, 100.0), (Unit::Seconds, 0.1)]);
 }
+
+#[test]
+fn reloads_leave_the_account_of_memory_as_it_was() {
+    let mut rig = Rig::new("");
+    let lines: String = (0..100).map(|id| format!("hits:1|c|#id:{id}\nlevel:1|g|#id:{id}\n")).collect();
+    let after_reload = |_| {
+        rig.send(0, &lines);
+        rig.aggregator.reload(mapping(""), rig.now());
+        rig.flush();
+        rig.aggregator.shared.catalog.lock().bytes()
+    };
+    let [first, second, third] = [(); 3].map(after_reload);
+    assert_eq!([second, third], [first; 2]);
+}

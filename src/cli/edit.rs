@@ -40,7 +40,7 @@ pub struct DeleteArgs {
     filter: Filter,
 }
 
-/// Move a metric's history to another name, or fold tags away, and merge it with what is there
+/// Move a metric's history to another name, or drop some of its tags, and merge it with what is there
 #[derive(Debug, clap::Args)]
 pub struct RenameArgs {
     /// The exact name

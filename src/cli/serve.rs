@@ -21,7 +21,7 @@ pub struct SettingsFlags {
     /// Receive statsd on this Unix datagram socket; repeatable
     #[arg(long, value_name = "PATH")]
     unixgram: Vec<String>,
-    /// Receive DogStatsD's length-prefixed stream on this Unix socket; repeatable
+    /// Receive lines, or DogStatsD's length-prefixed frames, on this Unix stream socket; repeatable
     #[arg(long, value_name = "PATH")]
     unix: Vec<String>,
     /// Serve the API, /metrics and the web page here [default: 127.0.0.1:9102]
@@ -33,7 +33,7 @@ pub struct SettingsFlags {
     /// Keep the embedded store and the spool here [default: systemd's state directory, else ~/.local/state/tallyd]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
-    /// How often a batch is sealed and spooled [default: 1s]
+    /// How often samples are sealed into a batch and saved [default: 1s]
     #[arg(long, value_name = "DURATION")]
     flush_interval: Option<String>,
     /// A mapping file in statsd_exporter's format

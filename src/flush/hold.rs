@@ -9,6 +9,8 @@ use crate::model::{Batch, Item, Items, Micros, SECOND};
 
 /// It divides a minute, and follows the wall clock. So a minute is complete as soon as it would be otherwise.
 const PERIOD: Micros = 15 * SECOND;
+/// With a longer `flush_interval` there is little to merge, and a period would end long after its time.
+pub(super) const MAX_INTERVAL: Micros = PERIOD / 3;
 /// A flush is large if it has this many items for each second that it spans.
 const LARGE_ITEMS_PER_SECOND: i64 = 2000;
 /// A single burst may span two flushes, and is sent at once.
@@ -30,7 +32,7 @@ impl HoldPolicy {
     }
 
     /// Notes that the flush has ended. False if all that is held is to be sent now.
-    pub fn keeps_holding(&mut self, items: u64, now: Micros) -> bool {
+    pub fn end_flush(&mut self, items: u64, now: Micros) -> bool {
         let last = std::mem::replace(&mut self.last_flush, now);
         let spanned = (now - last).clamp(SECOND / 2, PERIOD);
         let is_large = items.cast_signed() >= LARGE_ITEMS_PER_SECOND * spanned / SECOND;
@@ -55,7 +57,7 @@ impl HeldWork {
     }
 
     /// Events that have waited for a whole period, as in an outage, go with their batches instead.
-    pub fn drop_backlog(&mut self) {
+    pub fn drop_old_events(&mut self) {
         let newest = self.events.last().map_or(0, |batch| batch.header.sealed);
         self.events.retain(|batch| batch.header.sealed.abs_diff(newest) < PERIOD.unsigned_abs());
     }
@@ -107,7 +109,7 @@ mod tests {
         let mut policy = HoldPolicy::new(600 * SECOND + 7);
         let is_sent = |second: &i64| {
             let now = (600 + second) * SECOND + 7;
-            !(policy.hold_until(now).is_some() & policy.keeps_holding(items(*second), now))
+            !(policy.hold_until(now).is_some() & policy.end_flush(items(*second), now))
         };
         (1..=30).filter(is_sent).collect()
     }

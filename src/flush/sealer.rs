@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::hold::HoldPolicy;
+use super::hold::{HoldPolicy, MAX_INTERVAL};
 use super::{Destination, Shared};
 use crate::aggregate::Aggregator;
 use crate::clock;
@@ -78,17 +78,21 @@ impl Sealer {
         matches!(self.settings.store, StoreUrl::Redis(_))
     }
 
+    fn may_hold(&self) -> bool {
+        self.is_on_redis() && self.settings.redis.merge_batches && self.settings.flush_interval.micros() <= MAX_INTERVAL
+    }
+
     /// Gives the number of batches.
     fn flush(&mut self, now: Micros, is_last: bool) -> u64 {
         let (shared, before) = (&self.shared, self.shared.sealed.lock().clone());
-        let held_until = self.hold.hold_until(now).filter(|_| self.is_on_redis() && self.settings.redis.merge_batches);
+        let held_until = self.hold.hold_until(now).filter(|_| self.may_hold());
         let (mut number, mut count) = (before.number, 0);
         let mut seal = |mut items: Items| {
             self.sessions.uniques.drain_into(&mut items);
             number += 1;
             let batch = items.seal(before.writer, number..=number, now);
             count += batch.header.count;
-            self.keep(batch, held_until.is_some());
+            self.make_durable(batch, held_until.is_some());
         };
         self.aggregator.flush(now, &mut seal);
         let mut rest = Items::default();
@@ -98,11 +102,11 @@ impl Sealer {
         let mut spool = shared.spool.lock();
         spool.shrink(self.store_clock.read(Micros::MAX));
         shared.sealed.lock().advance(number, now, self.settings.flush_interval.micros());
-        if self.hold.keeps_holding(count, now) && !is_last {
+        if self.hold.end_flush(count, now) && spool.has_room_to_hold() && !is_last {
             shared.held_work.lock().until = held_until;
         } else {
             spool.release();
-            shared.held_work.lock().drop_backlog();
+            shared.held_work.lock().drop_old_events();
         }
         // Even with no batch, the store is to learn that a new minute is covered.
         if held_until.is_some() || minute_of(before.time) != minute_of(now) {
@@ -112,7 +116,7 @@ impl Sealer {
     }
 
     /// Returns when the batch is in the spool or in the store.
-    fn keep(&self, batch: Batch, is_held: bool) {
+    fn make_durable(&self, batch: Batch, is_held: bool) {
         let mut spool = self.shared.spool.lock();
         let is_direct = !self.is_on_redis() && spool.is_sent();
         if is_held {

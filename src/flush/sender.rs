@@ -305,6 +305,7 @@ impl Sender {
 
     /// `oldest` is when the first batch to be replayed was sealed.
     fn begin_replay(&mut self, oldest: Micros) {
+        self.hold = HoldProgress::default();
         self.coverage.begin_replay(oldest);
         self.shared.is_replaying.store(true, Relaxed);
         warn!("{}; replaying the spool", Error::LostWrites);

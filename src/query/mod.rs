@@ -170,7 +170,7 @@ impl Engine {
         Engine { mapping: Box::new(mapping), ..self }
     }
 
-    /// Takes the store's [`CoarseNames`] into account.
+    /// Takes the store's [`CoarseNames`] into account, and the batches that daemons hold back.
     pub fn with_metadata(self, metadata: Arc<dyn Metadata>) -> Engine {
         Engine { metadata: Some(metadata), ..self }
     }

@@ -2,14 +2,28 @@
 
 use crate::collections::{LatestEvents, Table};
 use crate::model::{
-    Batch, Gauge, Item, Items, Kind, Micros, Minute, Retention, Series, SessionEvent, Steps, Value, ValueDecoder,
+    Batch, Gauge, Item, Items, Kind, Micros, Minute, Retention, SECOND, Series, SessionEvent, Steps, Value,
+    ValueDecoder,
 };
+
+/// A series has one part for each minute, unless it is a gauge whose changes follow a dated reading.
+struct Part {
+    value: Value,
+    is_last: bool,
+}
+
+/// A dated reading may be older than the gauge's stored value, and then later changes are not to it. Only the
+/// store can tell. Arrivals are stamped to the microsecond, and dates to the second.
+fn changes_dated_reading(earlier: &Value, later: &Value) -> bool {
+    let (Value::Gauge(earlier), Value::Gauge(later)) = (earlier, later) else { return false };
+    later.relative.is_some() && earlier.absolute.is_some_and(|readings| readings.stamp % SECOND == 0)
+}
 
 pub(super) struct Merger {
     retention: Retention,
     now: Micros,
-    /// By minute and steps, then series. Ids keep the order of arrival, which gauges need.
-    entries: Table<Value, (Minute, Steps)>,
+    /// By minute, steps and part, then series. Ids keep the order of arrival, which gauges need.
+    entries: Table<Part, (Minute, Steps, u32)>,
     decoder: ValueDecoder,
     /// Each session's TTL.
     events: LatestEvents<Option<Micros>>,
@@ -34,11 +48,18 @@ impl Merger {
             let steps = self.retention.steps(entry.steps, entry.minute, self.now);
             let (Some(finest), Ok(value)) = (steps.iter().next(), self.decoder.decode(entry.value)) else { continue };
             let minute = finest.bucket_of(entry.minute).first_minute();
-            let (key, text) = ((minute, steps), entry.series.text());
+            let (mut key, text) = ((minute, steps, 0), entry.series.text());
+            let mut found = self.entries.find(key, text);
+            while let Some(part) = found.map(|id| &mut self.entries[id])
+                && (!part.is_last || changes_dated_reading(&part.value, value))
+            {
+                (part.is_last, key.2) = (false, key.2 + 1);
+                found = self.entries.find(key, text);
+            }
 
-            match self.entries.find(key, text) {
+            match found {
                 Some(id) => {
-                    let merged = &mut self.entries[id];
+                    let merged = &mut self.entries[id].value;
                     self.extra_bytes -= merged.heap_bytes();
                     merged.merge(value);
                     self.extra_bytes += merged.heap_bytes();
@@ -47,7 +68,7 @@ impl Merger {
                     let value = value.clone();
                     self.extra_bytes +=
                         value.heap_bytes() + if value.kind() == Kind::Counter { 0 } else { size_of::<Gauge>() };
-                    self.entries.insert(key, text, value);
+                    self.entries.insert(key, text, Part { value, is_last: true });
                 }
             }
         }
@@ -60,8 +81,8 @@ impl Merger {
 
     pub fn finish(mut self) -> Items {
         let mut items = Items::default();
-        for ((minute, steps), text, value) in self.entries.iter_mut() {
-            items.push_value(Series::from_text(text), minute, steps, value);
+        for ((minute, steps, _), text, part) in self.entries.iter_mut() {
+            items.push_value(Series::from_text(text), minute, steps, &mut part.value);
         }
 
         for (pool, id, time, ttl) in self.events.iter() {

@@ -1,4 +1,4 @@
-//! Batches on disk, from before they are sent until no store can need them again.
+//! Batches on disk, until no store can need them again.
 //!
 //! It is a queue in the order of sealing, bounded by `limits.spool`. A batch is fresh until it is
 //! first handed out, and only fresh batches are ever merged or rewritten. Whatever is found on disk
@@ -142,6 +142,15 @@ impl Spool {
         self.held_from = None;
     }
 
+    /// Whether what waits is so far below the limit that another flush fits, and then their merged batch.
+    pub fn has_room_to_hold(&self) -> bool {
+        self.waiting_bytes() <= self.limit.cap / 4
+    }
+
+    fn waiting_bytes(&self) -> u64 {
+        self.queue.range(self.sent..).map(|spooled| spooled.bytes).sum()
+    }
+
     fn is_held(&self, spooled: &SpooledBatch) -> bool {
         self.held_from.is_some_and(|order| spooled.name.order >= order)
             && spooled.is_fresh()
@@ -172,7 +181,7 @@ impl Spool {
     }
 
     fn publish(&self) {
-        let waiting: u64 = self.queue.range(self.sent..).map(|spooled| spooled.bytes).sum();
+        let waiting = self.waiting_bytes();
         let stored = self.bytes - waiting;
         let values = [if self.is_holding() { 0 } else { waiting }, (self.queue.len() - self.sent) as u64, stored];
         self.gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value as f64));

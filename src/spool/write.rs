@@ -36,8 +36,8 @@ impl Spool {
         for spooled in self.queue.range_mut(self.sent..) {
             let Some(batch) = &spooled.in_memory else { continue };
             let encoded = encode(batch);
-            if file::write(&self.dir, spooled.name, &encoded, true).is_err() {
-                return;
+            if let Err(cause) = file::write(&self.dir, spooled.name, &encoded, true) {
+                return self.report_write_error(&cause);
             }
             self.memory_bytes -= spooled.item_bytes;
             self.bytes = self.bytes - spooled.bytes + encoded.len() as u64;
@@ -62,16 +62,21 @@ impl Spool {
             ..SpooledBatch::on_disk(name, BatchState::Fresh { merged: None }, batch.header.sealed, bytes)
         };
         if let Err(cause) = result {
-            self.write_errors.increment(1);
-            warn_sometimes!(
-                "cannot write to the spool in {}: {cause}; batches wait in memory, where a crash loses them",
-                self.dir.display()
-            );
+            self.report_write_error(&cause);
+
             spooled.in_memory = Some(batch);
         }
         self.bytes += spooled.bytes;
         self.memory_bytes += spooled.memory_bytes();
         spooled
+    }
+
+    fn report_write_error(&self, cause: &io::Error) {
+        self.write_errors.increment(1);
+        warn_sometimes!(
+            "cannot write to the spool in {}: {cause}; batches wait in memory, where a crash loses them",
+            self.dir.display()
+        );
     }
 
     /// Makes what is still waiting safe from a loss of power.

@@ -164,7 +164,7 @@ fn stored_current(connection: &Connection, id: u32) -> Result<Option<Current>, E
 }
 
 impl HeadRow {
-    /// Visits each entry in order of arrival: its slot, minute, steps and encoded value. Gives the row's size.
+    /// Visits each entry, a gauge's in order of arrival: its slot, minute, steps and encoded value. Gives the row's size.
     pub fn read(
         self,
         connection: &Connection,

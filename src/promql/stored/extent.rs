@@ -18,21 +18,22 @@ pub fn time_of(minute: Minute) -> Millis {
 
 /// How far the store has samples.
 #[derive(Clone, Copy)]
-pub enum Frontier {
-    /// This daemon's last flush, which stands for those of the others.
-    LastFlush(Micros),
-    /// The end of a minute, while some daemons hold their batches back.
-    Complete(Micros),
+pub struct Frontier {
+    /// This daemon's, which stands for those of the others.
+    pub last_flush: Micros,
+    /// While some daemons hold their batches back: the end of the last minute that all have sent.
+    pub complete: Option<Micros>,
 }
 
 pub struct Extent {
     pub horizon: Horizon,
     /// The first minute that is retained at any step.
     pub oldest: Minute,
-    /// From the first minute that is retained and covered, to the [`Frontier`].
+    /// From the first minute that is retained and covered, to the last flush.
     pub history: Range<Millis>,
-    /// The frontier is not so far behind that it would cut a closed minute.
-    is_frontier_current: bool,
+    /// See [`Frontier::complete`].
+    complete: Option<Millis>,
+
     /// Where minutes, and where hours, are first read. Before both, days are.
     read_from: [Minute; 2],
 }
@@ -58,15 +59,10 @@ impl Extent {
         let hours = rounded(kept_from(0).min(kept_from(1)), Step::Day);
         let read_from = [rounded(kept_from(0), Step::Hour).max(hours), hours];
         let first = horizon.coverage.within(oldest..end).next().map_or(end, |covered| covered.start);
-        let (last, is_frontier_current) = match frontier {
-            Frontier::LastFlush(time) => {
-                // Flushes come just after whole seconds. Other daemons of a fleet may be ahead of one that is slow.
-                let last = time.clamp(now - 60 * SECOND, now) / SECOND * 1000;
-                (last, last >= time_of(end - 1))
-            }
-            Frontier::Complete(time) => (time / 1000, true),
-        };
-        Extent { horizon, oldest, history: time_of(first)..last, is_frontier_current, read_from }
+        // Flushes come just after whole seconds. Other daemons of a fleet may be ahead of one that is slow.
+        let last_flush = frontier.last_flush.clamp(now - 60 * SECOND, now) / SECOND * 1000;
+        let complete = frontier.complete.map(|time| time / 1000);
+        Extent { horizon, oldest, history: time_of(first)..last_flush, complete, read_from }
     }
 
     /// The last time at which a selector has a value.
@@ -74,11 +70,17 @@ impl Extent {
         self.horizon.now / 1000 + LOOK_BACK
     }
 
-    /// Where a window that is asked to end at a time does. One that ends now is moved back to the
-    /// frontier, so that it keeps its length.
+    /// Where a window that is asked to end at a time does. One that ends now is moved back to the last
+    /// flush, or to the last complete minute, so that it keeps its length.
     #[inline]
     pub fn settled(&self, time: Millis) -> Millis {
-        if self.is_frontier_current && time <= self.horizon.now / 1000 { time.min(self.history.end) } else { time }
+        let (now, is_flushed_minute) = (self.horizon.now / 1000, self.history.end >= time_of(self.horizon.end - 1));
+        match self.complete {
+            // A client's clock may be a little ahead.
+            Some(complete) if time <= now + MINUTE => time.min(complete),
+            None if is_flushed_minute && time <= now => time.min(self.history.end),
+            _ => time,
+        }
     }
 
     /// The bucket that holds a time, from its start on. Outside what is retained, an empty range at the nearer end.

@@ -57,7 +57,7 @@ type RowsSink<'a> = dyn FnMut(usize, Rows) -> Result<(), Error> + Send + 'a;
 pub struct Stored<'a> {
     promql: &'a Promql,
     now: Micros,
-    /// With the time of the last flush. A query without selectors does not need the store.
+    /// A query without selectors does not need the store.
     horizon: OnceLock<(Horizon, Frontier, CoarseNames)>,
     buckets: AtomicU64,
 }
@@ -77,9 +77,9 @@ impl Stored<'_> {
         let (horizon, frontier, coarse) = match self.horizon.get() {
             Some(known) => known,
             None => {
-                let frontier = engine
-                    .complete_until(self.now)
-                    .map_or_else(|| Frontier::LastFlush((self.promql.last_flush)()), Frontier::Complete);
+                let frontier =
+                    Frontier { last_flush: (self.promql.last_flush)(), complete: engine.complete_until(self.now) };
+
                 let new = (engine.horizon(self.now)?, frontier, engine.coarse_names()?);
                 self.horizon.get_or_init(|| new)
             }

@@ -73,3 +73,28 @@ fn a_batch_that_the_embedded_store_is_slow_to_take_outlasts_a_kill() {
     daemon.settle();
     assert_eq!(daemon.total("hits", "day")["value"], 3);
 }
+
+#[test]
+fn the_session_events_of_held_batches_are_sent_again_after_a_loss() {
+    let backend = Backend::redis();
+    let daemon = backend.setup().set("flush_interval", "500ms").start();
+    let mut probes = 0;
+    under_load(&daemon, || {
+        probes = hold_a_counter(&daemon);
+        backend.run::<()>(&["FLUSHALL"]);
+        backend.run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+        await_eq(|| daemon.metric("tallyd_store_replays_total") > 0.0, true);
+    });
+    daemon.settle();
+    assert_eq!(daemon.get("/v1/sessions/web").json()["active"], probes);
+    assert_eq!(daemon.total("probe", "day")["value"], probes);
+}
+
+#[test]
+fn a_small_spool_loses_nothing_to_holding() {
+    let backend = Backend::redis();
+    let daemon = backend.setup().set("flush_interval", "500ms").set("limits.spool", "16KiB").start();
+    let rounds = under_load(&daemon, || await_eq(|| daemon.metric("tallyd_batches_sealed_total") >= 10.0, true));
+    daemon.settle();
+    assert_eq!(daemon.total("load", "day")["value"], rounds * SERIES);
+}

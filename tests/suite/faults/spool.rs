@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use tallyd::model::{Batch, Entry, Item, Items, Kind, Micros, SECOND, Series, Step, Steps, Value, minute_of};
+use tallyd::model::{
+    Batch, Current, Entry, Gauge, Item, Items, Kind, Micros, SECOND, Series, Step, Steps, Value, ValueRef, minute_of,
+};
 use tallyd::settings::Settings;
 use tallyd::spool::Spool;
 use tempfile::TempDir;
@@ -116,6 +118,29 @@ fn the_replay_window_runs_from_the_send_and_outlasts_an_outage() {
     assert_eq!(files(dir.path()).len(), 1);
     assert_eq!(drain(&mut spool, NOON + HOUR + 1), []);
     assert_eq!(files(dir.path()).len(), 0);
+}
+
+#[test]
+fn a_merge_does_not_apply_a_change_to_a_reading_that_came_late() {
+    let (dir, series) = (TempDir::new().unwrap(), Series::untagged("level", Kind::Gauge));
+    let mut spool = open(dir.path(), 1 << 20);
+    for number in 1..=3 {
+        let (mut gauge, mut items, now) = (Gauge::default(), Items::default(), NOON + 15 * SECOND + number);
+        if number == 1 {
+            gauge.set(5.0, NOON + 5 * SECOND)
+        } else {
+            gauge.shift(1.0, now)
+        }
+        items.push_ref(series.borrowed(), minute_of(now), ValueRef::Gauge(&gauge));
+        spool.push(items.seal(1, number as u64..=number as u64, now));
+    }
+    let (merged, mut current) =
+        (spool.take(NOON).unwrap().unwrap().batch, Current { value: 100.0, stamp: NOON + 10 * SECOND });
+    for entry in merged.entries() {
+        let Ok(Value::Gauge(gauge)) = Value::decode(entry.value) else { panic!("{entry:?}") };
+        gauge.resolve(&mut current);
+    }
+    assert_eq!((merged.header.last, merged.header.count, current.value), (3, 2, 102.0));
 }
 
 #[test]

@@ -70,9 +70,12 @@ fn rates_stay_flat_while_a_daemon_holds_its_batches(backend: &Backend) {
             history.send((flush - HOUR..end).step_by(SECOND as usize).map(|time| (format!("{name}:2|c"), time)));
         }
         announce_hold(&*opened.store.metadata, flush + (10 - held_seconds) * SECOND).unwrap();
-        for query in ["rate(sent[1m])", "rate(held[1m])", "rate(held[15s])", "increase(held[5m]) / 300"] {
-            let line = history.line(query, [flush - 5 * MINUTE, flush, SECOND]);
+        for query in
+            ["rate(sent[1m])", "rate(held[1m])", "rate(held[15s])", "irate(held[5m])", "increase(held[5m]) / 300"]
+        {
+            let line = history.line(query, [flush - 5 * MINUTE, flush + 5 * SECOND, SECOND]);
             assert!(line.iter().all(|rate| (rate - 2.0).abs() < 1e-9), "{query} at {last_flush}: {line:?}");
         }
+        assert_eq!(history.line("sent", [flush - 2 * SECOND, flush, SECOND]), [7196.0, 7198.0, 7200.0]);
     }
 }
