@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::text::{label, number_text, push_header, push_sample};
 use super::total::RunningTotal;
-use super::window::SlidingWindow;
+
 use super::{Exporter, Family, MetricId};
 use crate::mapping::{MetricConfig, Observer};
-use crate::model::{Kind, Micros, Number, Value, ValueDecoder, second_of};
+use crate::model::{Micros, Number, Value, ValueDecoder, second_of};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNK_METRICS: usize = 4096;
@@ -89,21 +89,26 @@ impl Scrape {
         total: &RunningTotal,
         config: &Arc<MetricConfig>,
     ) {
+        let since = self.uptime - config.max_age;
         let (sum, count) = match total {
             &RunningTotal::Counter(whole, fraction) => {
                 return push_sample(out, [name, ""], [labels, ""], Number { whole: whole.into(), fraction });
             }
             RunningTotal::Gauge { current, .. } => return push_sample(out, [name, ""], [labels, ""], current.value),
             RunningTotal::Set(window) => {
-                let unique =
-                    if let Value::Set(mut set) = self.recent(window, Kind::Set, config) { set.unique() } else { 0 };
+                let unique = if let Some(Value::Set(mut set)) = window.recent(since, &mut self.decoder) {
+                    set.unique()
+                } else {
+                    0
+                };
 
                 return push_sample(out, [name, ""], [labels, ""], unique as f64);
             }
             RunningTotal::Summary(window) => {
-                let mut recent = self.recent(window, Kind::Timer, config);
+                let mut recent = window.recent(since, &mut self.decoder);
                 for (quantile, label) in self.bound_labels(config) {
-                    let value = if let Value::Timer(timer) = &mut recent { timer.quantile(*quantile) } else { None };
+                    let value =
+                        if let Some(Value::Timer(timer)) = &mut recent { timer.quantile(*quantile) } else { None };
                     push_sample(out, [name, ""], [labels, label], value.unwrap_or(f64::NAN) / window.divisor());
                 }
                 (window.sum, window.count)
@@ -120,12 +125,6 @@ impl Scrape {
         };
         push_sample(out, [name, "_sum"], [labels, ""], sum);
         push_sample(out, [name, "_count"], [labels, ""], count);
-    }
-
-    fn recent(&mut self, window: &SlidingWindow, kind: Kind, config: &MetricConfig) -> Value {
-        let mut merged = Value::empty(kind);
-        window.merge_recent(&mut merged, &mut self.decoder, self.uptime - config.max_age);
-        merged
     }
 
     fn bound_labels<'a>(&'a mut self, config: &'a Arc<MetricConfig>) -> impl Iterator<Item = (&'a f64, &'a String)> {

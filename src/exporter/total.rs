@@ -126,7 +126,7 @@ impl RunningTotal {
                 current.forget_future_stamp(now.wall);
                 gauge.resolve(current);
             }
-            (RunningTotal::Set(window), ValueRef::Set(_), _) => window.add(value, config, now.uptime),
+            (RunningTotal::Set(window), ValueRef::Set(set), _) => window.add_set(set, config, now.uptime),
             (RunningTotal::Summary(window), ValueRef::Timer(timer), _) => window.add_timer(timer, config, now.uptime),
             (RunningTotal::Histogram(total), _, Some(more)) if total.bounds == more.bounds => {
                 total.weights.iter_mut().zip(&more.weights).for_each(|(weight, more)| *weight += more);

@@ -2,13 +2,28 @@
 
 use crate::collections::allocated;
 use crate::mapping::MetricConfig;
-use crate::model::{Micros, Timer, Unit, Value, ValueDecoder, ValueRef, codec};
+use crate::model::{EncodedTimer, Micros, Set, Timer, Unit, Value, ValueDecoder, ValueRef, codec};
+
+#[derive(Debug)]
+enum OpenSlice {
+    Set(Set),
+    Timer(EncodedTimer),
+}
+
+impl OpenSlice {
+    fn value(&self, decoder: &mut ValueDecoder) -> Value {
+        match self {
+            OpenSlice::Set(set) => ValueRef::Set(set).owned(),
+            OpenSlice::Timer(timer) => timer.merged(decoder),
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct SlidingWindow {
     /// The newest slice, and the uptime at which it began.
-    open: Option<(Micros, Value)>,
-    /// The others, oldest first: for each, when it began and its encoded value, which is several times smaller.
+    open: Option<(Micros, OpenSlice)>,
+    /// The others, oldest first: for each, when it began and its encoded value.
     closed: Box<[u8]>,
     /// Slices are in milliseconds if the first sample was, so that samples are rounded only once.
     milliseconds: bool,
@@ -18,20 +33,27 @@ pub(super) struct SlidingWindow {
 }
 
 impl SlidingWindow {
+    /// The slice for this uptime. `empty` is taken if that is a new one.
     #[inline]
-    pub fn add(&mut self, value: ValueRef, config: &MetricConfig, uptime: Micros) {
-        match &mut self.open {
-            Some((began, open)) if (uptime - *began) * Micros::from(config.age_buckets) < config.max_age => {
-                open.merge_ref(value)
-            }
-            _ => self.begin_slice(value, config, uptime),
+    fn open_slice(&mut self, empty: OpenSlice, config: &MetricConfig, uptime: Micros) -> &mut OpenSlice {
+        let is_over = |open: &mut (Micros, _)| (uptime - open.0) * Micros::from(config.age_buckets) >= config.max_age;
+        if let Some((began, last)) = self.open.take_if(is_over) {
+            self.close_slice(began, &last, config, uptime);
+        }
+        &mut self.open.get_or_insert((uptime, empty)).1
+    }
+
+    #[inline]
+    pub fn add_set(&mut self, set: &Set, config: &MetricConfig, uptime: Micros) {
+        if let OpenSlice::Set(open) = self.open_slice(OpenSlice::Set(Set::default()), config, uptime) {
+            open.merge(set);
         }
     }
 
-    fn begin_slice(&mut self, value: ValueRef, config: &MetricConfig, uptime: Micros) {
-        let Some((began, mut last)) = self.open.replace((uptime, value.owned())) else { return };
+    fn close_slice(&mut self, began: Micros, last: &OpenSlice, config: &MetricConfig, uptime: Micros) {
         let (mut closed, mut encoded) = (Vec::new(), Vec::new());
-        last.encode(&mut encoded);
+        last.value(&mut ValueDecoder::default()).encode(&mut encoded);
+
         for slice in self.closed_slices().chain([(began, &encoded[..])]) {
             if slice.0 + config.max_age > uptime {
                 codec::put(&mut closed, &slice.0);
@@ -53,22 +75,24 @@ impl SlidingWindow {
         }
         self.count += timer.count;
         self.sum += if milliseconds { timer.sum / 1000.0 } else { timer.sum };
-        if milliseconds == self.milliseconds {
-            self.add(ValueRef::Timer(timer), config, uptime);
-        } else {
+        let scaled = (milliseconds != self.milliseconds).then(|| {
             let (factor, unit) = if milliseconds { (0.001, Unit::Seconds) } else { (1000.0, Unit::Milliseconds) };
             let mut scaled = timer.scaled(factor);
             scaled.unit = unit;
-            self.add(ValueRef::Timer(&scaled), config, uptime);
+            scaled
+        });
+        if let OpenSlice::Timer(open) = self.open_slice(OpenSlice::Timer(EncodedTimer::default()), config, uptime) {
+            open.add(scaled.as_ref().unwrap_or(timer));
         }
     }
 
-    /// Adds the slices that are still recent to `merged`.
-    pub fn merge_recent(&self, merged: &mut Value, decoder: &mut ValueDecoder, since: Micros) {
+    /// The slices that began after `since`, merged.
+    pub fn recent(&self, since: Micros, decoder: &mut ValueDecoder) -> Option<Value> {
+        let mut merged = self.open.as_ref().filter(|slice| slice.0 > since)?.1.value(decoder);
         for (_, encoded) in self.closed_slices().filter(|slice| slice.0 > since) {
             decoder.decode(encoded).into_iter().for_each(|slice| merged.merge(slice));
         }
-        self.open.iter().filter(|slice| slice.0 > since).for_each(|slice| merged.merge(&slice.1));
+        Some(merged)
     }
 
     /// What a quantile of the recent slices is divided by.
@@ -79,7 +103,12 @@ impl SlidingWindow {
     /// Its memory, when it is boxed.
     #[inline]
     pub fn bytes(&self) -> usize {
-        let open = self.open.as_ref().map_or(0, |open| allocated(size_of::<Timer>()) + allocated(open.1.heap_bytes()));
-        allocated(size_of::<SlidingWindow>()) + allocated(self.closed.len()) + open
+        let open = match &self.open {
+            Some((_, OpenSlice::Set(set))) => set.heap_bytes(),
+            Some((_, OpenSlice::Timer(timer))) => timer.heap_bytes(),
+            None => 0,
+        };
+
+        allocated(size_of::<SlidingWindow>()) + allocated(self.closed.len()) + allocated(open)
     }
 }

@@ -1,7 +1,6 @@
 //! The weights of a timer's bins. Adding is cheap, and they are put in order only when they are read, or need the room.
 
 use std::cell::RefCell;
-use std::ops::Range;
 
 use super::codec::{self, Damaged};
 
@@ -15,14 +14,11 @@ pub(super) struct Bins {
     /// Each with its weight: sorted and distinct up to `settled`, then as they arrived.
     bins: Vec<(i32, f64)>,
     settled: usize,
-    /// For a busy timer that is not settled: `bins` starts with one element for each of these, even those
-    /// without weight. Most samples are then added in place.
-    dense: Range<i32>,
 }
 
 impl Bins {
     pub fn from_sorted(bins: Vec<(i32, f64)>) -> Bins {
-        Bins { settled: bins.len(), bins, dense: 0..0 }
+        Bins { settled: bins.len(), bins }
     }
 
     pub fn sorted(&mut self) -> &[(i32, f64)] {
@@ -33,7 +29,7 @@ impl Bins {
     /// In any order, and perhaps with repeats.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (i32, f64)> {
-        self.bins.iter().copied().filter(|bin| bin.1 != 0.0)
+        self.bins.iter().copied()
     }
 
     pub fn renumbered(&self, new_bin: impl Fn(i32) -> i32) -> Bins {
@@ -49,7 +45,7 @@ impl Bins {
     #[inline]
     pub fn clear(&mut self) {
         self.bins.clear();
-        (self.settled, self.dense) = (0, 0..0);
+        self.settled = 0;
     }
 
     /// Prefetches where a new bin will be written.
@@ -64,11 +60,11 @@ impl Bins {
 
     #[inline]
     pub fn merge(&mut self, other: &Bins) {
-        self.make_room(if self.dense.is_empty() { other.bins.len() } else { 0 });
-        if self.dense.is_empty() && other.dense.is_empty() && other.bins.len() > 1 {
-            self.bins.extend_from_slice(&other.bins);
-        } else {
-            other.iter().for_each(|(bin, weight)| self.add(bin, weight));
+        self.make_room(other.bins.len());
+        match other.bins[..] {
+            // It spares a call to `memcpy`.
+            [only] => self.bins.push(only),
+            _ => self.bins.extend_from_slice(&other.bins),
         }
     }
 
@@ -81,12 +77,8 @@ impl Bins {
 
     #[inline]
     pub fn add(&mut self, bin: i32, weight: f64) {
-        if self.dense.contains(&bin) {
-            self.bins[bin.abs_diff(self.dense.start) as usize].1 += weight;
-        } else {
-            self.make_room(1);
-            self.bins.push((bin, weight));
-        }
+        self.make_room(1);
+        self.bins.push((bin, weight));
     }
 
     /// Many bins are settled when they fill their room, which grows only if that frees too little for settling to be rare.
@@ -95,36 +87,14 @@ impl Bins {
         if self.bins.len() < UNSETTLED_BINS {
             return self.bins.reserve(more);
         }
-        let unsettled = self.bins.len();
         self.settle();
-        // Bins that hardly repeat, as in a merge of two, would not be added in place.
-        if self.bins.len() < unsettled - unsettled / 4 {
-            self.make_dense(more);
-        }
-        if self.dense.is_empty() && self.bins.len() * 4 / 3 + more > self.bins.capacity() {
+        if self.bins.len() * 4 / 3 + more > self.bins.capacity() {
             self.bins.reserve_exact(self.bins.len() * 3 / 4 + more);
         }
     }
 
-    /// For settled bins. It does nothing if they, but for a few at each end, have wide gaps.
-    fn make_dense(&mut self, more: usize) {
-        let (len, outer) = (self.bins.len(), self.bins.len() / 64);
-        let (low, high) = (self.bins[outer].0, self.bins[len - 1 - outer].0);
-        if high.abs_diff(low) as usize >= 2 * len {
-            return;
-        }
-        self.dense = low..high.saturating_add(1);
-        let mut dense = Vec::with_capacity(self.dense.len() + 2 * outer + more + UNSETTLED_BINS / 2);
-        dense.extend(self.dense.clone().map(|bin| (bin, 0.0)));
-        self.settled = 0;
-        std::mem::replace(&mut self.bins, dense).into_iter().for_each(|(bin, weight)| self.add(bin, weight));
-    }
-
     /// Sorts the bins and joins repeats.
     pub fn settle(&mut self) {
-        if !std::mem::take(&mut self.dense).is_empty() {
-            self.bins.retain(|bin| bin.1 != 0.0);
-        }
         if self.settled == self.bins.len() || self.bins.len() == 1 {
             self.settled = self.bins.len();
             return;

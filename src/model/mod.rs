@@ -7,6 +7,7 @@ mod bucket;
 pub mod codec;
 mod column;
 mod coverage;
+mod encoded_timer;
 mod gauge;
 mod level;
 mod number;
@@ -24,6 +25,7 @@ pub use bucket::{
 pub use codec::Damaged;
 pub use column::{Column, ColumnValues, Counters, Detail, Gauges, Timers};
 pub use coverage::Coverage;
+pub use encoded_timer::EncodedTimer;
 pub use gauge::{Current, Gauge, Stat};
 pub use level::{Level, steady_gap};
 pub use number::Number;

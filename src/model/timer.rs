@@ -97,6 +97,11 @@ impl Timer {
         Timer { unit, ..Timer::default() }
     }
 
+    /// With room for this many samples or bins.
+    pub(super) fn with_capacity(bins: usize) -> Timer {
+        Timer::from_sorted_bins(Unit::Unknown, Vec::with_capacity(bins))
+    }
+
     /// Its count, sum, min and max are still to be set.
     pub fn from_sorted_bins(unit: Unit, bins: Vec<(i32, f64)>) -> Timer {
         Timer { unit, bins: Bins::from_sorted(bins), ..Timer::default() }

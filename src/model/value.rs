@@ -136,18 +136,13 @@ impl Value {
         }
     }
 
-    /// Puts a sketch in order.
-    pub fn settle(&mut self) {
+    /// As [`ValueRef::encode`]. A sketch is settled in place, hence `mut`.
+    pub fn encode(&mut self, out: &mut Vec<u8>) {
         match self {
             Value::Set(set) => set.settle(),
             Value::Timer(timer) => timer.settle(),
             Value::Counter(_) | Value::Gauge(_) => {}
         }
-    }
-
-    /// As [`ValueRef::encode`], without the copy.
-    pub fn encode(&mut self, out: &mut Vec<u8>) {
-        self.settle();
         self.borrowed().encode(out);
     }
 

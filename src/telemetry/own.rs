@@ -20,7 +20,7 @@ metrics! {
     ATOMIC_OPERATIONS: CounterMetric "tallyd_atomic_operations_total" [operation, outcome]
         "Operations on counters, rate limits, id sequences and locks, by how they ended.";
     BATCHES_SEALED: CounterMetric "tallyd_batches_sealed_total" []
-        "Batches that were sealed and spooled.";
+        "Batches that were sealed.";
     BUILD_INFO: GaugeMetric "tallyd_build_info" [version]
         "The running version.";
     EVENTS: CounterMetric "tallyd_events_total" []

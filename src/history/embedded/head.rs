@@ -11,7 +11,7 @@ use super::journal::{self, JournalEntry, JournalRow};
 use super::open_group::OpenGroup;
 use super::verified;
 use crate::history::block::HeadEntry;
-use crate::model::{Current, Damaged, Kind, Micros, Minute, Steps, Value, ValueDecoder, codec, minute_of};
+use crate::model::{Current, Damaged, Gauge, Kind, Micros, Minute, Steps, Value, ValueDecoder, codec, minute_of};
 use crate::store::Error;
 
 /// Past either, the memory is flushed before its minute is over. The second bounds the work of a start.
@@ -83,20 +83,24 @@ impl Head {
         let mut last: Option<(Group, &mut OpenGroup)> = None;
         for entry in row.entries() {
             let JournalEntry { id, minute, steps, value } = entry?;
-            let Ok(value) = self.decoder.decode(value) else { continue };
-            let (group, slot) = Group::of(value.kind(), id);
+            let Ok(kind) = Value::kind_of(value) else { continue };
+            let (group, slot) = Group::of(kind, id);
             let open = match last {
                 Some((same, open)) if same == group => open,
                 _ => self.open.entry(group).or_default(),
             };
-            if let Value::Gauge(gauge) = value {
-                let known = open.current_mut(slot);
-                let mut current =
-                    known.map_or_else(|| stored_current(connection, id).map(Option::unwrap_or_default), Ok)?;
-                current.forget_future_stamp(now);
-                (**gauge, *known) = (gauge.resolve(&mut current), Some(current));
-            }
-            self.bytes = self.bytes.wrapping_add_signed(open.add(slot, minute, steps, value, now));
+            let grown = if kind == Kind::Timer {
+                open.add_timer(slot, (minute, steps), value)
+            } else if let Ok(value) = self.decoder.decode(value) {
+                if let Value::Gauge(gauge) = value {
+                    resolve(connection, id, gauge, open.current_mut(slot), now)?;
+                }
+                open.add(slot, (minute, steps), value, now)
+            } else {
+                0
+            };
+            self.bytes = self.bytes.wrapping_add_signed(grown);
+
             self.journal_entries += 1;
             last = Some((group, open));
         }
@@ -110,7 +114,7 @@ impl Head {
         self.opened.get_or_insert(minute_of(now));
         let (group, slot) = Group::of(value.kind(), id);
         let open = self.open.entry(group).or_default();
-        self.bytes = self.bytes.wrapping_add_signed(open.add(slot, minute, steps, &value, now));
+        self.bytes = self.bytes.wrapping_add_signed(open.add(slot, (minute, steps), &value, now));
     }
 
     pub fn is_full(&self) -> bool {
@@ -132,20 +136,20 @@ impl Head {
         let mut insert = connection.prepare_cached("INSERT INTO head VALUES (?, ?, ?, ?, ?, ?)")?;
         let mut replace = connection.prepare_cached("REPLACE INTO gauges VALUES (?, ?, ?)")?;
         let (mut bytes, mut encoded) = (Vec::new(), Vec::new());
-        for (group, mut open) in groups {
+        for (group, open) in groups {
             for (slot, current) in open.currents() {
                 replace.execute((group.first_id + slot, current.value, current.stamp))?;
             }
-            open.settle();
-            let minutes = || open.entries().map(|entry| entry.minute);
+            let entries = open.entries(|_, _| true);
+            let minutes = || entries.iter().map(|entry| entry.1.minute);
             let (Some(oldest), Some(newest)) = (minutes().min(), minutes().max()) else { continue };
             let written = if open.is_bulk() { 0 } else { minute_of(now) };
             let row = HeadRow { key: key(self.next_flush, group), written, oldest, newest };
             bytes.clear();
-            for entry in open.entries() {
+            for (slot, mut entry) in entries {
                 encoded.clear();
                 entry.value.encode(&mut encoded);
-                codec::put(&mut bytes, &(entry.slot | entry.steps.bits() << 5, entry.minute - oldest));
+                codec::put(&mut bytes, &(slot | entry.steps.bits() << 5, entry.minute - oldest));
                 codec::put_bytes(&mut bytes, &encoded);
             }
             insert.execute((row.key, written, oldest, newest, crc32fast::hash(&bytes), &bytes))?;
@@ -156,6 +160,21 @@ impl Head {
         (self.opened, self.bytes, self.journal_entries, self.next_flush) = (None, 0, 0, self.next_flush + 1);
         Ok(())
     }
+}
+
+/// Applies a gauge's samples to its present value, which is read from the table unless it is `known`.
+#[inline]
+fn resolve(
+    connection: &Connection,
+    id: u32,
+    gauge: &mut Gauge,
+    known: &mut Option<Current>,
+    now: Micros,
+) -> Result<(), Error> {
+    let mut current = known.map_or_else(|| stored_current(connection, id).map(Option::unwrap_or_default), Ok)?;
+    current.forget_future_stamp(now);
+    (*gauge, *known) = (gauge.resolve(&mut current), Some(current));
+    Ok(())
 }
 
 fn stored_current(connection: &Connection, id: u32) -> Result<Option<Current>, Error> {

@@ -2,22 +2,32 @@
 
 use super::group::MAX_SLOTS;
 use crate::history::block::HeadEntry;
-use crate::model::{Current, Gauge, Kind, Micros, Minute, Steps, Value, ValueRef};
+use crate::model::{Current, EncodedTimer, Gauge, Micros, Minute, Steps, Value, ValueDecoder};
 
 /// A group with this many entries for each of its series is being backfilled, and is compacted at once.
 const BULK_ENTRIES: usize = 8;
 
-pub(super) struct OpenEntry<'a> {
-    pub slot: u8,
-    pub minute: Minute,
-    pub steps: Steps,
-    pub value: ValueRef<'a>,
+/// A minute, and the steps that retain it.
+type Buckets = (Minute, Steps);
+
+enum OpenValue {
+    Timer(EncodedTimer),
+    Other(Value),
+}
+
+impl OpenValue {
+    fn heap_bytes(&self) -> usize {
+        match self {
+            OpenValue::Timer(timer) => timer.heap_bytes(),
+            OpenValue::Other(Value::Counter(_)) => 0,
+            OpenValue::Other(value) => size_of::<Gauge>() + value.heap_bytes(),
+        }
+    }
 }
 
 /// The whole amounts that counters have for the same buckets. That is most entries, in an eighth of the memory.
 struct Counts {
-    minute: Minute,
-    steps: Steps,
+    buckets: Buckets,
     /// A bit for each slot that has one.
     used: u32,
     sums: [i64; MAX_SLOTS],
@@ -27,7 +37,7 @@ struct Counts {
 pub(super) struct OpenGroup {
     counts: Option<Box<Counts>>,
     /// All others, each with its slot, in order of arrival.
-    entries: Vec<(u8, HeadEntry)>,
+    entries: Vec<(u8, Buckets, OpenValue)>,
     /// By slot, the position after its latest one of `entries`, or 0.
     latest: Vec<u32>,
     /// By slot, the present values of gauges. The table `gauges` has those from before the journal.
@@ -46,57 +56,78 @@ fn by_slot<T: Copy + Default>(all: &mut Vec<T>, slot: u8) -> &mut T {
 impl OpenGroup {
     /// Gives the change in its memory.
     #[inline]
-    pub fn add(&mut self, slot: u8, minute: Minute, steps: Steps, value: &Value, now: Micros) -> isize {
+    pub fn add(&mut self, slot: u8, buckets: Buckets, value: &Value, now: Micros) -> isize {
         if let Value::Counter(number) = value
             && number.fraction == 0.0
         {
             let grown = if self.counts.is_none() { size_of::<Counts>() } else { 0 };
-            let counts =
-                self.counts.get_or_insert_with(|| Box::new(Counts { minute, steps, used: 0, sums: [0; MAX_SLOTS] }));
+            let counts = self.counts.get_or_insert_with(|| Box::new(Counts { buckets, used: 0, sums: [0; MAX_SLOTS] }));
             let sum = &mut counts.sums[usize::from(slot)];
-            if (counts.minute, counts.steps) == (minute, steps)
+            if counts.buckets == buckets
                 && let Some(more) = i64::try_from(number.whole).ok().and_then(|whole| sum.checked_add(whole))
             {
                 (*sum, counts.used) = (more, counts.used | 1 << slot);
                 return grown as isize;
             }
         }
-        let latest = by_slot(&mut self.latest, slot);
-        match latest.checked_sub(1).map(|position| &mut self.entries[position as usize].1) {
-            Some(earlier) if (earlier.minute, earlier.steps) == (minute, steps) => {
-                let before = earlier.value.heap_bytes();
-                earlier.value.merge_at(value, now);
-                earlier.value.heap_bytes() as isize - before as isize
+        match self.latest_for(slot, buckets) {
+            Some(OpenValue::Other(earlier)) => {
+                let before = earlier.heap_bytes();
+                earlier.merge_at(value, now);
+                earlier.heap_bytes() as isize - before as isize
             }
-            _ => {
-                let (value, boxed) =
-                    (value.clone(), if value.kind() == Kind::Counter { 0 } else { size_of::<Gauge>() });
-                let bytes = size_of::<(u8, HeadEntry)>() + boxed + value.heap_bytes();
-                self.entries.push((slot, HeadEntry { minute, steps, value }));
-                *latest = self.entries.len() as u32;
-                bytes as isize
-            }
+            _ => self.push(slot, buckets, OpenValue::Other(value.clone())),
         }
     }
 
-    /// A gauge's come in order of arrival.
-    pub fn entries(&self) -> impl Iterator<Item = OpenEntry<'_>> {
-        let counts = self.counts.iter().flat_map(|counts| {
-            let Counts { minute, steps, used, ref sums } = **counts;
-            let sums = (0..).zip(sums).filter(move |(slot, _)| used & 1 << slot != 0);
-            sums.map(move |(slot, sum)| OpenEntry { slot, minute, steps, value: ValueRef::Counter((*sum).into()) })
-        });
-        counts.chain(self.entries.iter().map(|(slot, entry)| OpenEntry {
-            slot: *slot,
-            minute: entry.minute,
-            steps: entry.steps,
-            value: entry.value.borrowed(),
-        }))
+    /// As [`OpenGroup::add`], for a timer that is still encoded.
+    #[inline]
+    pub fn add_timer(&mut self, slot: u8, buckets: Buckets, encoded: &[u8]) -> isize {
+        if let Some(OpenValue::Timer(earlier)) = self.latest_for(slot, buckets) {
+            let before = earlier.heap_bytes();
+            earlier.add_encoded(encoded);
+            return earlier.heap_bytes() as isize - before as isize;
+        }
+        let mut timer = EncodedTimer::default();
+        timer.add_encoded(encoded);
+        self.push(slot, buckets, OpenValue::Timer(timer))
     }
 
-    /// Puts its sketches in order, so that they are cheap to encode.
-    pub fn settle(&mut self) {
-        self.entries.iter_mut().for_each(|entry| entry.1.value.settle());
+    /// The slot's latest entry, if it is for these buckets.
+    #[inline]
+    fn latest_for(&mut self, slot: u8, buckets: Buckets) -> Option<&mut OpenValue> {
+        let (_, own, value) = &mut self.entries[self.latest.get(usize::from(slot))?.checked_sub(1)? as usize];
+        (*own == buckets).then_some(value)
+    }
+
+    fn push(&mut self, slot: u8, buckets: Buckets, value: OpenValue) -> isize {
+        let bytes = size_of::<(u8, Buckets, OpenValue)>() + value.heap_bytes();
+        self.entries.push((slot, buckets, value));
+        *by_slot(&mut self.latest, slot) = self.entries.len() as u32;
+        bytes as isize
+    }
+
+    /// The entries that `is_wanted` takes by their slots and buckets, each with its slot. A gauge's come in order of arrival.
+    pub fn entries(&self, is_wanted: impl Fn(u8, Buckets) -> bool) -> Vec<(u8, HeadEntry)> {
+        let (mut found, mut decoder) = (Vec::new(), None);
+        let mut add = |slot, (minute, steps), value| found.push((slot, HeadEntry { minute, steps, value }));
+        if let Some(Counts { buckets, used, sums }) = self.counts.as_deref() {
+            let wanted = (0..).zip(sums).filter(|(slot, _)| used & 1 << slot != 0 && is_wanted(*slot, *buckets));
+            wanted.for_each(|(slot, sum)| add(slot, *buckets, Value::Counter((*sum).into())));
+        }
+        for (slot, buckets, value) in self.entries.iter().filter(|entry| is_wanted(entry.0, entry.1)) {
+            add(
+                *slot,
+                *buckets,
+                match value {
+                    OpenValue::Timer(timer) => timer.merged(decoder.get_or_insert_with(ValueDecoder::default)),
+                    OpenValue::Other(value) => value.clone(),
+                },
+            );
+        }
+        // A timer is empty if none of its parts could be decoded.
+        found.retain(|entry| !matches!(&entry.1.value, Value::Timer(timer) if timer.is_empty()));
+        found
     }
 
     pub fn is_bulk(&self) -> bool {

@@ -47,18 +47,14 @@ impl GroupHead {
         let overlaps = |row: &&HeadRow| {
             step.bucket_of(row.oldest).index < buckets.end && step.bucket_of(row.newest).index >= buckets.start
         };
-        let open = head
-            .open
-            .get(&group)
-            .into_iter()
-            .flat_map(|open| open.entries())
-            .filter(|entry| slots & 1 << entry.slot != 0);
+        let is_wanted =
+            |slot: u8, (minute, steps)| slots & 1 << slot != 0 && request.bucket_of(minute, steps).is_some();
+        let open = head.open.get(&group).into_iter().flat_map(|open| open.entries(is_wanted));
+
         GroupHead {
             rows: head.rows.get(&group).into_iter().flatten().filter(overlaps).copied().collect(),
             open: open
-                .filter_map(|entry| {
-                    Some((entry.slot, request.bucket_of(entry.minute, entry.steps)?, entry.value.owned()))
-                })
+                .filter_map(|(slot, entry)| Some((slot, request.bucket_of(entry.minute, entry.steps)?, entry.value)))
                 .collect(),
         }
     }
