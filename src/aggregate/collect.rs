@@ -137,6 +137,9 @@ impl<'a> Drain<'a> {
             let is_direct = shard.can_drain_gauges_directly();
             shard.prefetch_values(&ids);
             shared.with_exporter_and_catalog(|exporter, catalog| {
+                if shard.has_boxed_values {
+                    exporter.prefetch(ids.iter().filter_map(|id| Some(shard.cells.get(*id)?.series)));
+                }
                 for id in ids {
                     shard.drain_cell(id, second_of(self.now.uptime), |cell| {
                         if is_direct || cell.gauge().is_none() {

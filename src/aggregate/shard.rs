@@ -53,7 +53,7 @@ pub(super) struct Shard {
     pub scratch: Vec<u8>,
     pub has_had_gauges: bool,
     /// It has had a gauge, set or timer. Their values are on the heap, and need prefetching too.
-    has_boxed_values: bool,
+    pub has_boxed_values: bool,
 }
 
 impl Shard {

@@ -70,6 +70,8 @@ impl Aggregator {
         let mut chunk = Vec::new();
         for ids in ids.chunks(IDS_PER_LOCK) {
             self.shared.with_exporter_and_catalog(|exporter, catalog| {
+                ids.iter().for_each(|id| catalog.series.prefetch(*id));
+                exporter.prefetch(ids.iter().copied());
                 for &id in ids {
                     let total = exporter.saved_total(id, uptime);
                     match (total, exporter.set_named(id, total.is_some())) {

@@ -121,6 +121,11 @@ impl<T, P: Copy + Eq + Hash> Table<T, P> {
         &self.text[self.slots[id].span.range()]
     }
 
+    #[inline]
+    pub fn prefetch(&self, id: u32) {
+        self.slots.prefetch(id);
+    }
+
     /// Prefetches a key's text, if the id has one.
     #[inline]
     pub fn prefetch_text(&self, id: u32) {

@@ -161,6 +161,13 @@ impl Families {
         }
     }
 
+    pub fn prefetch(&self, metric_id: MetricId) {
+        match metric_id.location() {
+            Location::Unlabelled(id) => self.by_name.prefetch(id),
+            Location::Labelled(id) => self.labelled.prefetch(id),
+        }
+    }
+
     pub fn prefetch_labels(&self, metric_id: MetricId) {
         if let Location::Labelled(id) = metric_id.location() {
             self.labelled.prefetch_text(id);

@@ -26,6 +26,7 @@ pub use total::Histogram;
 
 use crate::mapping::{MetricConfig, Observer, sanitise};
 use crate::model::{Micros, SECOND, Series, ValueRef, second_of};
+use crate::prefetch::prefetch;
 use clash::{Clash, Clashes};
 use families::{Families, Family, Metric, MetricId};
 use total::{MetricType, RunningTotal};
@@ -197,6 +198,15 @@ impl Exporter {
         if metric.series_count == 0 {
             self.heap_bytes -= self.families.remove(metric_id).map_or(0, |metric| metric.total.heap_bytes());
         }
+    }
+
+    /// Prefetches the totals of these series, a step at a time, so that the waits for memory overlap.
+    pub fn prefetch(&self, ids: impl Iterator<Item = u32>) {
+        let metrics: Vec<MetricId> = ids.filter_map(|id| self.registration(id)?.metric_id).collect();
+        metrics.iter().for_each(|metric_id| self.families.prefetch(*metric_id));
+        let window_of = |metric_id: &MetricId| self.families.get(*metric_id)?.0.total.window();
+        let windows: Vec<_> = metrics.iter().filter_map(window_of).inspect(|window| prefetch(*window)).collect();
+        windows.iter().for_each(|window| window.prefetch_end());
     }
 
     /// Adds what one cell has gathered to the total of a series.

@@ -137,6 +137,10 @@ impl RunningTotal {
         true
     }
 
+    pub fn window(&self) -> Option<&SlidingWindow> {
+        if let RunningTotal::Set(window) | RunningTotal::Summary(window) = self { Some(window) } else { None }
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {

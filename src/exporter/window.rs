@@ -95,6 +95,15 @@ impl SlidingWindow {
         Some(merged)
     }
 
+    /// Prefetches where the next samples will be written.
+    pub fn prefetch_end(&self) {
+        match &self.open {
+            Some((_, OpenSlice::Set(set))) => set.prefetch(),
+            Some((_, OpenSlice::Timer(timer))) => timer.prefetch(),
+            None => {}
+        }
+    }
+
     /// What a quantile of the recent slices is divided by.
     pub fn divisor(&self) -> f64 {
         if self.milliseconds { 1000.0 } else { 1.0 }

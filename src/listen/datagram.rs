@@ -1,7 +1,7 @@
 //! The reader of one datagram socket.
 //!
-//! The processor's caches go cold during each [`PollDelay`]. So under heavy traffic the reader keeps the
-//! datagrams of several delays, and aggregates them together.
+//! The processor's caches go cold during each [`PollDelay`]. So under steady traffic the reader keeps the
+//! datagrams of several delays, and aggregates them together, in time for the next flush.
 
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -38,6 +38,7 @@ pub(super) struct DatagramReader {
     pub monitor: Arc<LineMonitor>,
     pub relay: Arc<Relay>,
     pub stop: Arc<StopSignal>,
+    pub flush_interval: Micros,
 }
 
 /// Datagrams that are received and not aggregated yet, all of one minute.
@@ -70,9 +71,9 @@ impl DatagramReader {
             let delay = delay.as_mut().filter(|delay| {
                 received >= HEAVY_DATAGRAMS || received > 0 && delay.is_worthwhile(pending.last_at - before)
             });
-            if received < HEAVY_DATAGRAMS
-                || !delay.as_ref().is_some_and(|delay| delay.may_defer(pending.last_at - pending.first_at))
-            {
+            let until_flush = self.flush_interval - pending.last_at.rem_euclid(self.flush_interval);
+            let may_defer = |delay: &&mut PollDelay| delay.may_defer(pending.last_at - pending.first_at, until_flush);
+            if received < 2 || !delay.as_ref().is_some_and(may_defer) {
                 self.aggregate(&mut pending);
             }
             match delay {

@@ -128,8 +128,15 @@ impl Readers {
         let mut intake = || intakes.push_mut(outputs.aggregator.intake()).clone();
         for StatsdSocket { socket, transport, .. } in datagrams {
             let (monitor, relay) = (outputs.monitor.clone(), outputs.relay.clone());
-            let reader =
-                datagram::DatagramReader { socket, transport, intake: intake(), monitor, relay, stop: stop.clone() };
+            let reader = datagram::DatagramReader {
+                socket,
+                transport,
+                intake: intake(),
+                monitor,
+                relay,
+                stop: stop.clone(),
+                flush_interval: settings.flush_interval.micros(),
+            };
             let longest = settings.limits.line.bytes();
             threads.push(std::thread::Builder::new().name("read".into()).spawn(move || reader.run(longest))?);
         }

@@ -53,8 +53,8 @@ impl PollDelay {
 
     /// Whether datagrams that were received over this time may wait one more delay to be aggregated.
     /// The socket is not read while they are, so with a small buffer only a few may wait.
-    pub fn may_defer(self, time: Micros) -> bool {
-        time.unsigned_abs() < 10 * self.max as u64
+    pub fn may_defer(self, time: Micros, until_flush: Micros) -> bool {
+        time.unsigned_abs() < 10 * self.max as u64 && until_flush > 3 * self.max as Micros
     }
 
     /// Moves halfway towards the length that would have brought [`TARGET_DATAGRAMS`].

@@ -57,6 +57,11 @@ impl EncodedTimer {
         merged
     }
 
+    /// Prefetches where the next part will be written.
+    pub fn prefetch(&self) {
+        crate::prefetch::prefetch(self.parts.as_ptr_range().end);
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.parts.capacity()
     }

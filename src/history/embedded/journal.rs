@@ -12,6 +12,7 @@ use crate::store::Error;
 
 /// A merged batch of the spool is smaller than this.
 const MAX_VALUE_BYTES: usize = 1 << 30;
+const KEPT_ENTRIES: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct JournalRow {
@@ -29,8 +30,13 @@ pub(super) struct JournalEntry<'a> {
 }
 
 impl JournalRow {
-    pub fn with_capacity(entries: usize) -> JournalRow {
-        JournalRow { columns: [(); 3].map(|()| Vec::with_capacity(entries)), values: Vec::new() }
+    /// It keeps its room, unless that is more than a flush needs.
+    pub fn clear(&mut self) {
+        if self.columns[0].len() > KEPT_ENTRIES || self.values.len() > 32 * KEPT_ENTRIES {
+            *self = JournalRow::default();
+        }
+        self.columns.iter_mut().for_each(Vec::clear);
+        self.values.clear();
     }
 
     #[inline]
@@ -56,7 +62,7 @@ impl JournalRow {
     }
 
     /// Gives the bytes that it wrote.
-    pub fn write(self, connection: &Connection, now: Micros) -> Result<usize, Error> {
+    pub fn write(&self, connection: &Connection, now: Micros) -> Result<usize, Error> {
         let mut bytes = Vec::new();
         codec::put(&mut bytes, &self.columns[0].len());
         self.columns.iter().for_each(|column| integers::put(&mut bytes, column));

@@ -53,6 +53,8 @@ struct State {
     series: SeriesCache,
     head: Head,
     journal_rate: upkeep::JournalRate,
+    /// Memory for the next batch, as the kernel is slow to give new pages.
+    journal_row: journal::JournalRow,
 }
 
 struct EmbeddedHistory {
@@ -85,6 +87,7 @@ impl EmbeddedHistory {
                 series: SeriesCache::default(),
                 head: self.db.read_blocking(Head::load)?,
                 journal_rate: Default::default(),
+                journal_row: Default::default(),
             }),
         }
     }

@@ -1,11 +1,15 @@
 //! One group's part of the head that is still in memory. A series' entries for the same buckets are merged.
 
+use smallvec::{Array, SmallVec};
+
 use super::group::MAX_SLOTS;
 use crate::history::block::HeadEntry;
 use crate::model::{Current, EncodedTimer, Gauge, Micros, Minute, Steps, Value, ValueDecoder};
 
 /// A group with this many entries for each of its series is being backfilled, and is compacted at once.
 const BULK_ENTRIES: usize = 8;
+/// The end of one minute and the next often share the memory, and clients date samples into the one before.
+const MAX_COUNTS: usize = 3;
 
 /// A minute, and the steps that retain it.
 type Buckets = (Minute, Steps);
@@ -35,20 +39,20 @@ struct Counts {
 
 #[derive(Default)]
 pub(super) struct OpenGroup {
-    counts: Option<Box<Counts>>,
+    counts: Vec<Counts>,
     /// All others, each with its slot, in order of arrival.
     entries: Vec<(u8, Buckets, OpenValue)>,
     /// By slot, the position after its latest one of `entries`, or 0.
-    latest: Vec<u32>,
+    latest: SmallVec<[u32; 8]>,
     /// By slot, the present values of gauges. The table `gauges` has those from before the journal.
-    currents: Vec<Option<Current>>,
+    currents: SmallVec<[Option<Current>; 0]>,
 }
 
 /// The element for a slot, which is added if need be.
 #[inline]
-fn by_slot<T: Copy + Default>(all: &mut Vec<T>, slot: u8) -> &mut T {
+fn by_slot<A: Array<Item: Copy + Default>>(all: &mut SmallVec<A>, slot: u8) -> &mut A::Item {
     if all.len() <= slot.into() {
-        all.resize(usize::from(slot) + 1, T::default());
+        all.resize(usize::from(slot) + 1, Default::default());
     }
     &mut all[usize::from(slot)]
 }
@@ -60,16 +64,20 @@ impl OpenGroup {
         if let Value::Counter(number) = value
             && number.fraction == 0.0
         {
-            let grown = if self.counts.is_none() { size_of::<Counts>() } else { 0 };
-            let counts = self.counts.get_or_insert_with(|| Box::new(Counts { buckets, used: 0, sums: [0; MAX_SLOTS] }));
-            let sum = &mut counts.sums[usize::from(slot)];
-            if counts.buckets == buckets
+            let is_new = self.counts.len() < MAX_COUNTS && self.counts.iter().all(|counts| counts.buckets != buckets);
+            if is_new {
+                self.counts.reserve_exact(1);
+                self.counts.push(Counts { buckets, used: 0, sums: [0; MAX_SLOTS] });
+            }
+            if let Some(Counts { used, sums, .. }) = self.counts.iter_mut().find(|counts| counts.buckets == buckets)
+                && let sum = &mut sums[usize::from(slot)]
                 && let Some(more) = i64::try_from(number.whole).ok().and_then(|whole| sum.checked_add(whole))
             {
-                (*sum, counts.used) = (more, counts.used | 1 << slot);
-                return grown as isize;
+                (*sum, *used) = (more, *used | 1 << slot);
+                return if is_new { size_of::<Counts>() as isize } else { 0 };
             }
         }
+
         match self.latest_for(slot, buckets) {
             Some(OpenValue::Other(earlier)) => {
                 let before = earlier.heap_bytes();
@@ -111,7 +119,7 @@ impl OpenGroup {
     pub fn entries(&self, is_wanted: impl Fn(u8, Buckets) -> bool) -> Vec<(u8, HeadEntry)> {
         let (mut found, mut decoder) = (Vec::new(), None);
         let mut add = |slot, (minute, steps), value| found.push((slot, HeadEntry { minute, steps, value }));
-        if let Some(Counts { buckets, used, sums }) = self.counts.as_deref() {
+        for Counts { buckets, used, sums } in &self.counts {
             let wanted = (0..).zip(sums).filter(|(slot, _)| used & 1 << slot != 0 && is_wanted(*slot, *buckets));
             wanted.for_each(|(slot, sum)| add(slot, *buckets, Value::Counter((*sum).into())));
         }
@@ -131,10 +139,11 @@ impl OpenGroup {
     }
 
     pub fn is_bulk(&self) -> bool {
-        let counted = self.counts.as_ref().map_or(0, |counts| counts.used);
+        let counted = self.counts.iter().fold(0, |slots, counts| slots | counts.used);
+        let sums: u32 = self.counts.iter().map(|counts| counts.used.count_ones()).sum();
         let slots =
             (0..).zip(&self.latest).fold(counted, |slots, (slot, latest)| slots | u32::from(*latest > 0) << slot);
-        self.entries.len() + counted.count_ones() as usize >= BULK_ENTRIES * slots.count_ones().max(1) as usize
+        self.entries.len() + sums as usize >= BULK_ENTRIES * slots.count_ones().max(1) as usize
     }
 
     pub fn current(&self, slot: u8) -> Option<Current> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::journal::{JournalEntry, JournalRow};
+use super::journal::JournalEntry;
 use super::register::register;
 use super::{EmbeddedHistory, State};
 use crate::clock::Now;
@@ -75,7 +75,7 @@ pub(super) fn write_entries(
 
     // In the order of ids, the head's memory is read front to back, and the journal's ids take a few bits each.
     order.sort_unstable();
-    let mut row = JournalRow::with_capacity(order.len());
+    let row = &mut state.journal_row;
     for listed in &order {
         if let Some((minute, steps, value)) = batch.items.value_at(listed.position())
             && let Some(TargetBuckets { minute, steps }) = finder.find(TargetBuckets { minute, steps })
@@ -83,7 +83,7 @@ pub(super) fn write_entries(
             row.push(JournalEntry { id: listed.id(), minute, steps, value });
         }
     }
-    state.head.apply(connection, &row, now.wall)?;
+    state.head.apply(connection, row, now.wall)?;
 
     // The batch that is sealed as a minute begins has the last second of the minute before.
     if state.head.is_full() || state.head.is_from_before(now.wall) {
@@ -91,5 +91,6 @@ pub(super) fn write_entries(
     } else {
         state.journal_rate.add(row.write(connection, now.wall)?);
     }
+    row.clear();
     Ok(order.len() as u64)
 }
