@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
 
-let mut items = Items::default();
+    let mut items = Items::default();
     items.push(Item::Entry(Entry { series: Series::from_text("a\x01c"), minute: 1, steps: Steps::ALL, value: bytes }));
     let batch = items.seal(1, 1..=1, 0);
     assert_eq!(decode(&encode(&batch)).unwrap().items, batch.items);
