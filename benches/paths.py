@@ -112,19 +112,20 @@ def bare(redis: rig.Redis, commands: list[list[object]]) -> float:
     return milliseconds(exchange)
 
 
+def send_each_second(daemon: rig.Daemon, redis: rig.Redis, lines: list[str], seconds: int) -> list[float]:
+    """Gives the CPU time of Redis and of the daemon at the end, and the time itself."""
+    for _ in range(seconds):
+        time.sleep(1.1 - time.time() % 1)
+        daemon.send(lines)
+    return [redis.cpu_seconds(), daemon.cpu_seconds(), time.monotonic()]
+
+
 def fleet(binary: str) -> None:
     """The share of a core that one daemon takes of Redis, with a line a second for each series, over a minute."""
     for count in (1000, 10_000, 100_000):
-        with daemon_on(binary, "redis", flush_interval="1s") as (daemon, server):
-            assert server
-            lines = [workloads.mixed(series, RANDOM) for series in range(count)]
-
-            def send(seconds: int) -> list[float]:
-                for _ in range(seconds):
-                    time.sleep(1.1 - time.time() % 1)
-                    daemon.send(lines)  # noqa: B023
-                return [server.cpu_seconds(), daemon.cpu_seconds(), time.monotonic()]  # noqa: B023
-
+        with daemon_on(binary, "redis", flush_interval="1s") as (daemon, redis):
+            assert redis
+            send = partial(send_each_second, daemon, redis, [workloads.mixed(n, RANDOM) for n in range(count)])
             # Both readings are in the middle of the 15 s over which batches are merged.
             before = send(15 + int(7 - time.time()) % 15)
             of_redis, of_daemon, took = (after - start for after, start in zip(send(60), before, strict=True))
