@@ -138,7 +138,7 @@ def collectd() -> Iterator[Callable[[int], list[str]]]:
     with tempfile.NamedTemporaryFile("w") as config:
 
         def command(port: int) -> list[str]:
-            Path(config.name).write_text(COLLECTD.format( port=port))
+            Path(config.name).write_text(COLLECTD.format(port=port))
             return ["collectd", "-f", "-C", config.name]
 
         yield command
@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="measure no peer")
     parser.add_argument("--redis", action="store_true", help="store in Redis, and count its CPU too")
     parser.add_argument("--flags", default="", help="more flags for tallyd")
-    
+
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()

@@ -131,6 +131,7 @@ def fleet(binary: str) -> None:
             of_redis, of_daemon, took = (after - start for after, start in zip(send(60), before, strict=True))
             report(f"{count:,} series", f"Redis {of_redis / took:.1%}", f"tallyd {of_daemon / took:.1%}")
 
+
 def moving(binary: str) -> None:
     for count in (20_000, 200_000):
         lines = [text for n in range(count) for text in line(KINDS[n % 4], n)]
