@@ -199,7 +199,6 @@ impl ShardCell {
             CellValue::Set(cell) => std::ptr::from_ref(&**cell).cast(),
             CellValue::Timer(cell) => std::ptr::from_ref(&**cell).cast(),
         };
-
         [0, 64, 128].into_iter().for_each(|offset| prefetch(address.wrapping_add(offset)));
     }
 

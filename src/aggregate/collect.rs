@@ -77,7 +77,6 @@ impl Collector {
         let swap = |shard: &mut Shard| {
             // The old shard's memory stops counting now. If both counted, known series would be refused.
             shard.stop_counting_bytes();
-
             let mut new = Shard::new(self.shared.clone(), self.versioned.clone());
             new.has_had_gauges = shard.has_had_gauges;
             Arc::new(Mutex::new(std::mem::replace(shard, new)))
@@ -120,7 +119,6 @@ impl<'a> Drain<'a> {
             }
             joins
         });
-
         self.write_all(&shared, &mut gauges);
         shared.catalog.lock().publish_metrics();
     }
@@ -155,7 +153,6 @@ impl<'a> Drain<'a> {
             MutexGuard::unlock_fair(shard);
             self.seal_if_full();
         }
-
         // Taken last. Otherwise a gauge's earlier minute could be moved here meanwhile, and be written
         // after its later one.
         let extra_cells = shard.lock().extra.take();

@@ -115,7 +115,6 @@ impl Burst<'_> {
                     self.lines -= u64::from(results[position].is_none());
                 }
             }
-
             for (scanned, result) in lines.iter().zip(results) {
                 result.into_iter().for_each(|result| observe(scanned.line, result));
             }

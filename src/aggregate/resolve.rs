@@ -81,7 +81,6 @@ impl Shard {
         let SampleFormat { op, scale, .. } = target.format;
         let op = if line.is_from_datadog && op == SampleOp::Gauge { SampleOp::DatadogGauge } else { op };
         let target = SampleTarget { format: SampleFormat { op, weight: sample.weight, scale }, ..target };
-
         if let Some((head, tail)) = as_sent
             && is_cacheable
             && self.cache.find(head, tail).is_none()
@@ -129,7 +128,6 @@ impl Shard {
             }
         };
         let target = SampleTarget { cell: DROPPED, format: SampleFormat { op, weight: 1.0, scale: resolved.scale } };
-
         let Some(series) = resolved.series else { return Ok((target, true)) };
 
         let (cell, is_overflow) = self.find_or_add_cell(series.borrowed(), unit, &resolved.config)?;

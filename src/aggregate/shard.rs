@@ -46,7 +46,6 @@ pub(super) struct Shard {
     pub extra: ExtraCells,
     /// The memory that `events` has taken since the last flush.
     event_bytes: usize,
-
     /// The latest event of each session: true for an end, false for a heartbeat.
     events: LatestEvents<bool>,
     /// A buffer for building cache keys.
@@ -71,7 +70,6 @@ impl Shard {
             dirty: FixedBitSet::new(),
             extra: ExtraCells::default(),
             event_bytes: 0,
-
             events: LatestEvents::default(),
             scratch: Vec::new(),
             has_had_gauges: false,
@@ -230,7 +228,6 @@ impl Shard {
 
     pub fn take_events(&mut self) -> LatestEvents<bool> {
         self.event_bytes = 0;
-
         std::mem::take(&mut self.events)
     }
 

@@ -101,7 +101,6 @@ impl Scrape {
                 } else {
                     0
                 };
-
                 return push_sample(out, [name, ""], [labels, ""], unique as f64);
             }
             RunningTotal::Summary(window) => {

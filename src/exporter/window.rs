@@ -53,7 +53,6 @@ impl SlidingWindow {
     fn close_slice(&mut self, began: Micros, last: &OpenSlice, config: &MetricConfig, uptime: Micros) {
         let (mut closed, mut encoded) = (Vec::new(), Vec::new());
         last.value(&mut ValueDecoder::default()).encode(&mut encoded);
-
         for slice in self.closed_slices().chain([(began, &encoded[..])]) {
             if slice.0 + config.max_age > uptime {
                 codec::put(&mut closed, &slice.0);
@@ -117,7 +116,6 @@ impl SlidingWindow {
             Some((_, OpenSlice::Timer(timer))) => timer.heap_bytes(),
             None => 0,
         };
-
         allocated(size_of::<SlidingWindow>()) + allocated(self.closed.len()) + allocated(open)
     }
 }

@@ -144,7 +144,6 @@ impl Flusher {
         let sender = sender::Sender::new(shared.clone(), settings, aggregator.clone(), destination, runtime);
         let sender = thread::Builder::new().name("send".into()).spawn(move || sender.run())?;
         let sealer = thread::Builder::new().name("seal".into()).spawn(move || sealer.run())?;
-
         let thread = sealer.thread().clone();
         aggregator.on_early_flush(move || thread.unpark());
         Ok(Flusher { shared, sealer, sender })

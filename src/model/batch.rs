@@ -141,7 +141,6 @@ impl Items {
     fn get(&self, position: usize) -> Item<'_> {
         let (Record { minute, steps, .. }, [text, value]) = self.locate(position);
         let (text, mut value) = (&self.text[text], &self.values[value]);
-
         match steps {
             Some(steps) => Item::Entry(Entry { series: Series::from_text(text), minute, steps, value }),
             None => {

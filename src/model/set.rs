@@ -140,7 +140,6 @@ impl Set {
                 hashes.extend(encoded.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash)));
                 *self = Set::Exact { settled: hashes.len(), hashes };
             }
-
             Some((1, sketch)) => {
                 let mut union = estimator(&[]);
                 union.update(&HllSketch::deserialize(sketch).map_err(|_| Damaged)?);

@@ -23,7 +23,6 @@ const NEW_TIME: u8 = 8;
 #[derive(Default)]
 struct Columns<T> {
     tags: T,
-
     series: T,
     times: T,
     lengths: T,
@@ -71,7 +70,6 @@ impl Columns<Vec<u8>> {
     fn put_entry(&mut self, entry: Entry, previous: &mut Previous) -> u8 {
         let mut tag = self.put_value(entry.value, previous);
         codec::put(&mut self.series, entry.series.text());
-
         let time = (entry.minute, entry.steps.bits());
         if std::mem::replace(&mut previous.time, time) != time {
             codec::put(&mut self.times, &time);

@@ -50,7 +50,6 @@ impl Spool {
             let header = batch.header;
             self.rewrite(position, Arc::new(items.seal(header.writer, header.first..=header.last, header.sealed)));
         }
-
         pass.before = place.order;
         Ok(true)
     }

@@ -56,7 +56,6 @@ impl Merger {
                 (part.is_last, key.2) = (false, key.2 + 1);
                 found = self.entries.find(key, text);
             }
-
             match found {
                 Some(id) => {
                     let merged = &mut self.entries[id].value;
@@ -84,7 +83,6 @@ impl Merger {
         for ((minute, steps, _), text, part) in self.entries.iter_mut() {
             items.push_value(Series::from_text(text), minute, steps, &mut part.value);
         }
-
         for (pool, id, time, ttl) in self.events.iter() {
             items.push(Item::Session(SessionEvent { pool, id, time, ttl }));
         }

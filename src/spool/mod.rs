@@ -61,7 +61,6 @@ pub struct Spool {
     /// By the wall clock: when this process opened it, and when its last flush ended.
     pub opened: Micros,
     last_flush: Micros,
-
     /// The size of the batches' files, which `limits.spool` bounds.
     bytes: u64,
     memory_bytes: u64,
@@ -80,7 +79,6 @@ impl Spool {
     /// `store` names where batches go. Those that another store acknowledged are not for this one.
     pub fn open(data_dir: &Path, store: &str, cap: u64, window: Micros) -> Result<Spool, Error> {
         let dir = data_dir.join("spool");
-
         let queue = recover::batches(&dir, store)?;
         Loss::register();
         let opened = crate::clock::now();

@@ -42,7 +42,6 @@ impl Spool {
             }
             self.remove(self.sent);
         }
-
         self.publish();
         Ok(None)
     }

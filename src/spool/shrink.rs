@@ -23,7 +23,6 @@ impl Spool {
     /// To be called after each flush.
     pub fn shrink(&mut self, now: Now) {
         self.last_flush = now.wall;
-
         self.save_from_memory();
         // Merging as an outage goes on keeps the work even, and the replay short.
         let confirmed = if self.is_retention_confirmed { self.retention } else { Retention::UNKNOWN };

@@ -32,7 +32,6 @@ pub(super) struct SpooledBatch {
     pub bytes: u64,
     /// The size of its items in memory. It is 0 if an earlier process wrote it.
     pub item_bytes: u64,
-
     /// Spares reading back a file that is sent right after it is written.
     pub cached: Option<Arc<Batch>>,
     /// Set while it has no file: the disk would not take it, or the store is about to.
@@ -50,7 +49,6 @@ impl SpooledBatch {
             began: None,
             bytes,
             item_bytes: 0,
-
             cached: None,
             in_memory: None,
             parts: Vec::new(),
@@ -81,7 +79,6 @@ impl SpooledBatch {
     /// The inner error says that the file is beyond use, the outer that a later try may work.
     pub fn read(&self, dir: &Path) -> io::Result<io::Result<Arc<Batch>>> {
         let read = || file::read(&self.path(dir), self.name).map(Arc::new);
-
         match self.in_memory.clone().or_else(|| self.cached.clone()).map_or_else(read, Ok) {
             Err(error)
                 if error.kind() == io::ErrorKind::OutOfMemory

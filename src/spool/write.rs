@@ -49,7 +49,6 @@ impl Spool {
     /// The batch is counted, but not yet in the queue. One that `waits` is synced.
     pub(super) fn write(&mut self, order: u64, batch: Arc<Batch>, waits: bool) -> SpooledBatch {
         let encoded = encode(&batch);
-
         let (name, bytes) = (BatchName::of(order, &batch.header), encoded.len() as u64);
         let lacks_room = |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let mut result = file::write(&self.dir, name, &encoded, waits);
@@ -63,7 +62,6 @@ impl Spool {
         };
         if let Err(cause) = result {
             self.report_write_error(&cause);
-
             spooled.in_memory = Some(batch);
         }
         self.bytes += spooled.bytes;

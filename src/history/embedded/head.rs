@@ -34,7 +34,6 @@ pub(super) struct Head {
     /// Oldest first.
     pub rows: HashMap<Group, Vec<HeadRow>>,
     decoder: ValueDecoder,
-
     /// The minute in which the first entry of `open` came.
     opened: Option<Minute>,
     bytes: usize,
@@ -100,7 +99,6 @@ impl Head {
                 0
             };
             self.bytes = self.bytes.wrapping_add_signed(grown);
-
             self.journal_entries += 1;
             last = Some((group, open));
         }
@@ -155,7 +153,6 @@ impl Head {
             insert.execute((row.key, written, oldest, newest, crc32fast::hash(&bytes), &bytes))?;
             self.rows.entry(group).or_default().push(row);
         }
-
         connection.prepare_cached("DELETE FROM journal")?.execute([])?;
         (self.opened, self.bytes, self.journal_entries, self.next_flush) = (None, 0, 0, self.next_flush + 1);
         Ok(())

@@ -1,6 +1,6 @@
 //! One group's part of the head that is still in memory. A series' entries for the same buckets are merged.
 
-use smallvec::{Array, SmallVec};
+use smallvec::SmallVec;
 
 use super::group::MAX_SLOTS;
 use crate::history::block::HeadEntry;
@@ -45,16 +45,7 @@ pub(super) struct OpenGroup {
     /// By slot, the position after its latest one of `entries`, or 0.
     latest: SmallVec<[u32; 8]>,
     /// By slot, the present values of gauges. The table `gauges` has those from before the journal.
-    currents: SmallVec<[Option<Current>; 0]>,
-}
-
-/// The element for a slot, which is added if need be.
-#[inline]
-fn by_slot<A: Array<Item: Copy + Default>>(all: &mut SmallVec<A>, slot: u8) -> &mut A::Item {
-    if all.len() <= slot.into() {
-        all.resize(usize::from(slot) + 1, Default::default());
-    }
-    &mut all[usize::from(slot)]
+    currents: Vec<Option<Current>>,
 }
 
 impl OpenGroup {
@@ -77,7 +68,6 @@ impl OpenGroup {
                 return if is_new { size_of::<Counts>() as isize } else { 0 };
             }
         }
-
         match self.latest_for(slot, buckets) {
             Some(OpenValue::Other(earlier)) => {
                 let before = earlier.heap_bytes();
@@ -111,11 +101,13 @@ impl OpenGroup {
     fn push(&mut self, slot: u8, buckets: Buckets, value: OpenValue) -> isize {
         let bytes = size_of::<(u8, Buckets, OpenValue)>() + value.heap_bytes();
         self.entries.push((slot, buckets, value));
-        *by_slot(&mut self.latest, slot) = self.entries.len() as u32;
+        self.latest.resize(self.latest.len().max(usize::from(slot) + 1), 0);
+        self.latest[usize::from(slot)] = self.entries.len() as u32;
         bytes as isize
     }
 
-    /// The entries that `is_wanted` takes by their slots and buckets, each with its slot. A gauge's come in order of arrival.
+    /// The entries that `is_wanted` takes by their slots and buckets, each with its slot.
+    /// A gauge's come in order of arrival.
     pub fn entries(&self, is_wanted: impl Fn(u8, Buckets) -> bool) -> Vec<(u8, HeadEntry)> {
         let (mut found, mut decoder) = (Vec::new(), None);
         let mut add = |slot, (minute, steps), value| found.push((slot, HeadEntry { minute, steps, value }));
@@ -124,14 +116,11 @@ impl OpenGroup {
             wanted.for_each(|(slot, sum)| add(slot, *buckets, Value::Counter((*sum).into())));
         }
         for (slot, buckets, value) in self.entries.iter().filter(|entry| is_wanted(entry.0, entry.1)) {
-            add(
-                *slot,
-                *buckets,
-                match value {
-                    OpenValue::Timer(timer) => timer.merged(decoder.get_or_insert_with(ValueDecoder::default)),
-                    OpenValue::Other(value) => value.clone(),
-                },
-            );
+            let value = match value {
+                OpenValue::Timer(timer) => timer.merged(decoder.get_or_insert_with(ValueDecoder::default)),
+                OpenValue::Other(value) => value.clone(),
+            };
+            add(*slot, *buckets, value);
         }
         // A timer is empty if none of its parts could be decoded.
         found.retain(|entry| !matches!(&entry.1.value, Value::Timer(timer) if timer.is_empty()));
@@ -152,7 +141,8 @@ impl OpenGroup {
 
     #[inline]
     pub fn current_mut(&mut self, slot: u8) -> &mut Option<Current> {
-        by_slot(&mut self.currents, slot)
+        self.currents.resize(self.currents.len().max(usize::from(slot) + 1), None);
+        &mut self.currents[usize::from(slot)]
     }
 
     /// Each with its slot.

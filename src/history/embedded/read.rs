@@ -50,7 +50,6 @@ impl GroupHead {
         let is_wanted =
             |slot: u8, (minute, steps)| slots & 1 << slot != 0 && request.bucket_of(minute, steps).is_some();
         let open = head.open.get(&group).into_iter().flat_map(|open| open.entries(is_wanted));
-
         GroupHead {
             rows: head.rows.get(&group).into_iter().flatten().filter(overlaps).copied().collect(),
             open: open

@@ -33,7 +33,6 @@ pub struct Extent {
     pub history: Range<Millis>,
     /// See [`Frontier::complete`].
     complete: Option<Millis>,
-
     /// Where minutes, and where hours, are first read. Before both, days are.
     read_from: [Minute; 2],
 }

@@ -79,7 +79,6 @@ impl Stored<'_> {
             None => {
                 let frontier =
                     Frontier { last_flush: (self.promql.last_flush)(), complete: engine.complete_until(self.now) };
-
                 let new = (engine.horizon(self.now)?, frontier, engine.coarse_names()?);
                 self.horizon.get_or_init(|| new)
             }
