@@ -18,6 +18,19 @@ struct HashRow {
     ids: [u32; WIDTH],
 }
 
+/// A row fills from its start, and only a full one spills into the next.
+impl HashRow {
+    #[inline]
+    fn len(&self) -> usize {
+        self.ids.iter().map(|id| u32::from(*id != 0)).sum::<u32>() as usize
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.ids[WIDTH - 1] != 0
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct HashIndex {
     rows: Vec<HashRow>,
@@ -27,6 +40,7 @@ pub struct HashIndex {
 impl HashIndex {
     /// About what each id takes, with its share of the vacant positions.
     pub const ENTRY_BYTES: usize = 12;
+
     /// An empty one, with room for as many ids as this one has.
     pub fn with_same_room(&self) -> HashIndex {
         HashIndex { rows: vec![HashRow::default(); self.len.div_ceil(4)], len: 0 }
@@ -39,6 +53,11 @@ impl HashIndex {
     #[inline(always)]
     fn row(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.rows.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn row_after(&self, number: usize) -> usize {
+        if number + 1 == self.rows.len() { 0 } else { number + 1 }
     }
 
     fn after(&self, position: usize) -> usize {
@@ -63,6 +82,13 @@ impl HashIndex {
         crate::prefetch::prefetch(self.rows.as_ptr().wrapping_add(self.row(hash)));
     }
 
+    /// As [`HashIndex::prefetch`], for a hash that may be absent. In a large index that search often spills.
+    #[inline(always)]
+    pub fn prefetch_far(&self, hash: u32) {
+        let start = self.rows.as_ptr().wrapping_add(self.row(hash));
+        (0..3).for_each(|later| crate::prefetch::prefetch(start.wrapping_add(later)));
+    }
+
     /// The position and id of the first entry with this hash that `accepts` takes.
     #[inline]
     pub fn find(&self, hash: u32, accepts: impl Fn(u32) -> bool) -> Option<(usize, u32)> {
@@ -79,11 +105,10 @@ impl HashIndex {
                 }
                 matches &= matches - 1;
             }
-            // A row fills from its start, and only a full one spills into the next.
-            if row.ids[WIDTH - 1] == 0 {
+            if !row.is_full() {
                 return None;
             }
-            number = if number + 1 == self.rows.len() { 0 } else { number + 1 };
+            number = self.row_after(number);
         }
     }
 
@@ -103,18 +128,21 @@ impl HashIndex {
         if self.len >= rows * if self.size() < SMALL { 5 } else { 7 } {
             let grown = HashIndex { rows: vec![HashRow::default(); rows + rows / 2 + 1], len: self.len };
             let old = std::mem::replace(self, grown);
-            (0..old.size()).filter_map(|position| old.get(position)).for_each(|entry| self.put(entry));
+            for row in &old.rows {
+                (0..row.len()).for_each(|column| self.put((row.hashes[column], !row.ids[column])));
+            }
         }
         self.put((hash, id));
         self.len += 1;
     }
 
+    #[inline]
     fn put(&mut self, entry: (u32, u32)) {
-        let mut position = self.row(entry.0) * WIDTH;
-        while self.get(position).is_some() {
-            position = self.after(position);
+        let mut number = self.row(entry.0);
+        while self.rows[number].is_full() {
+            number = self.row_after(number);
         }
-        self.set(position, Some(entry));
+        self.set(number * WIDTH + self.rows[number].len(), Some(entry));
     }
 
     /// Moves later entries back into the gap, so that no search stops short at it.

@@ -97,6 +97,12 @@ impl SeriesCache {
         }
     }
 
+    /// As [`SeriesCache::prefetch`], for a series that is about to be added.
+    #[inline]
+    pub fn prefetch_room(&self, fingerprint: Fingerprint) {
+        self.index.prefetch_far(fingerprint.0);
+    }
+
     pub fn is_listed(&self, series: Series<&str>, since_hour: u32) -> bool {
         self.get(self.fingerprint(series)).is_some_and(|cached| cached.hours.last >= since_hour.max(1))
     }

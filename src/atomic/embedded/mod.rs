@@ -18,8 +18,12 @@ use crate::store::{Error, StoreClock};
 use issued::{IssuedFile, advance};
 use rows::{RowKey, Rows};
 
-pub(crate) const TABLES: Tables =
-    Tables { format_1: include_str!("format_1.sql"), upgrade: |_| Ok(()), after_repair: "", is_intact: |_, _| true };
+pub(crate) const TABLES: Tables = Tables {
+    format_1: include_str!("format_1.sql"),
+    upgrade: |_| Ok(()),
+    after_repair: |_| Ok(()),
+    is_intact: |_, _| true,
+};
 
 /// Run at start with the host's downtime in microseconds, to extend idempotency records and locks by it. Only the
 /// wall clock measures downtime, and it may be wrong. It is trusted to expire counters and rate limits, but not to

@@ -7,6 +7,7 @@ use rusqlite::Connection;
 
 use super::blocks::{self, GroupBlocks};
 use super::group::Group;
+use super::series_table::Listing;
 use super::{EmbeddedHistory, State, compact, index, write};
 use crate::clock::Now;
 use crate::history::block::{BlockId, HeadEntry};
@@ -16,7 +17,7 @@ use crate::history::series_cache::{HourSpan, SeriesCache};
 use crate::history::{Action, Cutoff, Edit, HistoryEditor, IndexEntry};
 use crate::model::{Batch, Kind, Series, Step};
 use crate::store::Error;
-use crate::store::sqlite::{rewrite_table, with_zeroing};
+use crate::store::sqlite::rewrite_table;
 
 /// Batches and reads wait for a step.
 const STEP_TIME: Duration = Duration::from_millis(50);
@@ -42,35 +43,33 @@ struct Editor<'a> {
     now: Now,
     /// The head's memory has entries that the journal lacks.
     needs_flush: bool,
+    /// By text. They are written together, as the step ends.
+    index_changes: BTreeMap<&'a str, Option<Listing>>,
 }
 
-impl Editor<'_> {
+impl<'a> Editor<'a> {
+    fn find(&self, series: &Series) -> Result<Option<Listing>, Error> {
+        let changed = self.index_changes.get(series.text()).copied();
+        changed.map_or_else(|| index::find(self.connection, series.borrowed()), Ok)
+    }
+
     /// Changes the index, and gives what is left to do to the series' buckets.
-    fn edit_index(
-        &mut self,
-        series: Series<&str>,
-        action: &Action,
-    ) -> Result<Option<(u32, HourSpan, SlotEdit)>, Error> {
-        let Some((id, hours)) = index::find(self.connection, series)? else { return Ok(None) };
+    fn edit_index(&mut self, series: &'a Series, action: &'a Action) -> Result<Option<(Listing, SlotEdit)>, Error> {
+        let Some(own) = self.find(series)? else { return Ok(None) };
         let edit = match action {
-            Action::Erase(minutes) => SlotEdit::Erase(Erasure::new(minutes.clone(), self.now.wall)),
-            Action::Delete => SlotEdit::Delete,
-            Action::MoveTo(target) => match index::find(self.connection, target.borrowed())? {
-                Some((target_id, own)) => {
-                    index::set_hours(self.connection, target.borrowed(), own.with(hours))?;
-                    SlotEdit::MoveTo(target_id)
-                }
-                None => {
-                    let mut update = self.connection.prepare_cached("UPDATE series SET text = ? WHERE text = ?")?;
-                    update.execute([target.text(), series.text()])?;
-                    return Ok(None);
-                }
-            },
+            Action::Erase(minutes) => {
+                return Ok(Some((own, SlotEdit::Erase(Erasure::new(minutes.clone(), self.now.wall)))));
+            }
+            Action::Delete => Some(SlotEdit::Delete),
+            Action::MoveTo(target) => {
+                let other = self.find(target)?;
+                let merged = other.map_or(own, |other| Listing { hours: other.hours.with(own.hours), ..other });
+                self.index_changes.insert(target.text(), Some(merged));
+                other.map(|other| SlotEdit::MoveTo(other.id))
+            }
         };
-        if !matches!(edit, SlotEdit::Erase(_)) {
-            self.connection.prepare_cached("DELETE FROM series WHERE text = ?")?.execute([series.text()])?;
-        }
-        Ok(Some((id, hours, edit)))
+        self.index_changes.insert(series.text(), None);
+        Ok(edit.map(|edit| (own, edit)))
     }
 
     fn edit_group(&mut self, group: Group, (mut edits, hours): GroupEdit) -> Result<(), Error> {
@@ -143,15 +142,13 @@ impl Editor<'_> {
     }
 
     /// Neighbours in one group are edited together, which writes its rows once.
-    fn run(mut self, series: &[(IndexEntry, Action)]) -> Result<usize, Error> {
+    fn run(mut self, series: &'a [(IndexEntry, Action)]) -> Result<usize, Error> {
         let (deadline, mut count, connection) = (Instant::now() + STEP_TIME, 0, self.connection);
         let group_of = |entry: &IndexEntry| entry.id.map(|id| Group::of(entry.series.kind(), id).0);
         for neighbours in series.chunk_by(|one, next| group_of(&one.0) == group_of(&next.0)) {
             let mut groups = BTreeMap::<Group, GroupEdit>::new();
             for (IndexEntry { series, .. }, action) in neighbours {
-                if let Some((id, hours, edit)) =
-                    with_zeroing(connection, || self.edit_index(series.borrowed(), action))?
-                {
+                if let Some((Listing { id, hours }, edit)) = self.edit_index(series, action)? {
                     let all = groups.entry(Group::of(series.kind(), id).0).or_insert((BTreeMap::new(), hours));
                     all.0.insert(id, edit);
                     all.1 = all.1.with(hours);
@@ -163,6 +160,7 @@ impl Editor<'_> {
                 break;
             }
         }
+        index::apply(connection, self.index_changes.iter().map(|(text, listing)| (text.as_bytes(), *listing)))?;
         self.state.series = SeriesCache::default();
         if self.needs_flush {
             self.state.head.flush(connection, self.now.wall)?;
@@ -174,7 +172,9 @@ impl Editor<'_> {
 impl HistoryEditor for EmbeddedHistory {
     fn edit_series(&self, _: &Edit, series: &[(IndexEntry, Action)], now: Now) -> Result<usize, Error> {
         let (series, cutoff) = (series.to_vec(), self.retention.cutoff());
-        self.write(move |connection, state| Editor { connection, state, cutoff, now, needs_flush: false }.run(&series))
+        self.write(move |connection, state| {
+            Editor { connection, state, cutoff, now, needs_flush: false, index_changes: BTreeMap::new() }.run(&series)
+        })
     }
 
     fn add_buckets(&self, _: &Edit, batches: Vec<Batch>, now: Now) -> Result<(), Error> {

@@ -15,6 +15,7 @@ mod journal;
 mod open_group;
 mod read;
 mod register;
+mod series_table;
 mod upgrade;
 mod upkeep;
 mod write;
@@ -37,9 +38,10 @@ pub(crate) const TABLES: Tables = Tables {
     format_1: include_str!("format_1.sql"),
     upgrade: |connection| {
         connection.execute_batch(include_str!("upgrade.sql"))?;
+        connection.execute_batch(include_str!("series_table.sql"))?;
         upgrade::move_buckets(connection)
     },
-    after_repair: include_str!("after_repair.sql"),
+    after_repair: index::after_repair,
     is_intact: |table, row| match row.get_ref("checksum") {
         Ok(_) => verified(row, "checksum", "bytes").is_ok(),
         Err(_) => upgrade::is_intact(table, row),

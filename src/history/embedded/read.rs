@@ -8,6 +8,7 @@ use rusqlite::Connection;
 
 use super::group::{Group, MAX_SLOTS};
 use super::head::{Head, HeadRow};
+use super::series_table::Listing;
 use super::{EmbeddedHistory, blocks, index};
 use crate::clock;
 use crate::history::block::{BlockId, ReadRequest, add_part};
@@ -143,13 +144,12 @@ impl HistoryReader for EmbeddedHistory {
         self.db.read_blocking(|connection| {
             // A snapshot starts with its first read, which must come while the state is locked.
             connection.prepare_cached("SELECT id FROM store")?.query_row([], |_| Ok(()))?;
-            let mut members = Vec::with_capacity(series.len());
+            let unknown: Vec<_> =
+                series.iter().filter(|entry| entry.id.is_none()).map(|entry| entry.series.borrowed()).collect();
+            let (mut found, mut members) =
+                (index::find_all(connection, &unknown)?.into_iter(), Vec::with_capacity(series.len()));
             for (position, entry) in series.iter().enumerate() {
-                let id = if entry.id.is_some() {
-                    entry.id
-                } else {
-                    index::find(connection, entry.series.borrowed())?.map(|found| found.0)
-                };
+                let id = entry.id.or_else(|| Some(found.next()??.id));
                 members.extend(
                     id.map(|id| Group::of(entry.series.kind(), id)).map(|(group, slot)| (group, slot, position)),
                 );
@@ -171,10 +171,10 @@ impl HistoryReader for EmbeddedHistory {
 
     fn currents(&self, gauges: &[Series<&str>]) -> Result<Vec<Option<Current>>, Error> {
         let state = self.read_state()?;
-        let current = |connection: &Connection, gauge| {
-            index::find(connection, gauge)?.map_or(Ok(None), |(id, _)| state.head.current(connection, id))
-        };
-        self.db.read_blocking(|connection| gauges.iter().map(|gauge| current(connection, *gauge)).collect())
+        self.db.read_blocking(|connection| {
+            let current = |found: Option<Listing>| found.map_or(Ok(None), |own| state.head.current(connection, own.id));
+            index::find_all(connection, gauges)?.into_iter().map(current).collect()
+        })
     }
 
     fn usage(&self) -> Result<Usage, Error> {

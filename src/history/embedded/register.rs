@@ -2,14 +2,17 @@
 
 use rusqlite::Connection;
 
-use super::index::{find, set_hours};
+use super::index;
+use super::series_table::{Listing, find_sorted};
 use crate::history::series_cache::{CachedSeries, Fingerprint, HourSpan, SeriesCache};
 use crate::history::targets::TargetBuckets;
-use crate::model::{Damaged, Entry, Micros, Series};
+use crate::model::{Entry, Kind, Micros, Series};
 use crate::store::Error;
-use crate::store::sqlite::with_zeroing;
 
 const PREFETCHED_TOGETHER: usize = 64;
+const PREFETCH_DISTANCE: usize = 8;
+/// So few are listed at a time that their buffers come from the heap, and not as new pages from the kernel.
+const LISTED_TOGETHER: usize = 4096;
 
 /// An entry's position in its batch, and the id of its series. They sort by id, and then by position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,44 +71,57 @@ pub(super) fn register<'a>(
             }
         }
     }
-    if !missing.is_empty() {
-        with_zeroing(connection, || list_missing(connection, cache, missing, &mut listed))?;
-    }
+    missing.sort_unstable_by_key(|wanted| wanted.series);
+    missing.chunks(LISTED_TOGETHER).try_for_each(|missing| list_missing(connection, cache, missing, &mut listed))?;
     Ok(listed)
 }
 
+/// `missing` is sorted by series.
 fn list_missing(
     connection: &Connection,
     cache: &mut SeriesCache,
-    mut missing: Vec<Wanted>,
+    missing: &[Wanted],
     listed: &mut Vec<ListedEntry>,
 ) -> Result<(), Error> {
-    // In the table's order, neighbours share pages. By type first, they get ids that fill their groups.
-    missing.sort_by_cached_key(|wanted| (wanted.series.kind(), wanted.series));
-    let mut next_id: u32 =
-        connection.prepare_cached("SELECT next_series_id FROM store")?.query_row([], |row| row.get(0))?;
-    let mut insert = connection
-        .prepare_cached("INSERT OR IGNORE INTO series (text, id, first_hour, last_hour) VALUES (?, ?, ?, ?)")?;
-    for same in missing.chunk_by(|one, next| one.series == next.series) {
-        let Wanted { series, fingerprint, .. } = same[0];
-        let mut hours = same.iter().fold(HourSpan::EMPTY, |hours, wanted| hours.with(wanted.hours));
-        let id = if cache.get(fingerprint).is_none()
-            && insert.execute((series.text(), next_id, hours.first, hours.last))? == 1
-        {
-            next_id = next_id.checked_add(1).ok_or_else(|| {
-                Error::Unusable("history.db has no id left for a new series; migrate to a new store".into())
-            })?;
-            next_id - 1
-        } else {
-            let (id, stored) = find(connection, series)?.ok_or(Damaged)?;
-            hours = hours.with(stored);
-            if hours != stored {
-                set_hours(connection, series, hours)?;
-            }
-            id
-        };
-        *cache.entry(fingerprint) = CachedSeries { hours, detail: id };
+    let by_series: Vec<&[Wanted]> = missing.chunk_by(|one, next| one.fingerprint == next.fingerprint).collect();
+    let texts: Vec<&[u8]> = by_series.iter().map(|same| same[0].series.text().as_bytes()).collect();
+    let stored = find_sorted(connection, &texts)?;
+    let new = by_series.iter().zip(&stored).filter(|pair| pair.1.is_none());
+    let (mut next_ids, mut changes) = (take_ids(connection, new.map(|pair| pair.0[0].series.kind()))?, Vec::new());
+    for (position, (same, stored)) in by_series.iter().zip(stored).enumerate() {
+        by_series
+            .get(position + PREFETCH_DISTANCE)
+            .into_iter()
+            .for_each(|later| cache.prefetch_room(later[0].fingerprint));
+        let Listing { id, hours } = stored.unwrap_or_else(|| {
+            let next = &mut next_ids[same[0].series.kind() as usize];
+            Listing { id: std::mem::replace(next, *next + 1), hours: HourSpan::EMPTY }
+        });
+        let listing = Listing { id, hours: same.iter().fold(hours, |hours, wanted| hours.with(wanted.hours)) };
+        if stored != Some(listing) {
+            changes.push((texts[position], Some(listing)));
+        }
+        *cache.entry(same[0].fingerprint) = CachedSeries { hours: listing.hours, detail: id };
         listed.extend(same.iter().map(|wanted| ListedEntry::new(id, wanted.position)));
     }
-    Ok(connection.prepare_cached("UPDATE store SET next_series_id = ?")?.execute([next_id]).map(drop)?)
+    index::apply(connection, changes)
+}
+
+/// Takes an id for each new series, and gives the first for each [`Kind`]. A type's ids are in a run, which fills its groups.
+fn take_ids(connection: &Connection, new: impl Iterator<Item = Kind>) -> Result<[u32; 4], Error> {
+    let mut counts = [0; 4];
+    new.for_each(|kind| counts[kind as usize] += 1);
+    if counts == [0; 4] {
+        return Ok(counts);
+    }
+    let mut next: u32 =
+        connection.prepare_cached("SELECT next_series_id FROM store")?.query_row([], |row| row.get(0))?;
+    let end = next
+        .checked_add(counts.iter().sum())
+        .ok_or_else(|| Error::Unusable("history.db has no id left for a new series; migrate to a new store".into()))?;
+    connection.prepare_cached("UPDATE store SET next_series_id = ?")?.execute([end])?;
+    Ok(counts.map(|count| {
+        next += count;
+        next - count
+    }))
 }

@@ -4,6 +4,8 @@ use foldhash::HashMap;
 use rusqlite::Connection;
 
 use super::head::Head;
+use super::index;
+use super::series_table::Listing;
 use crate::clock;
 use crate::history::RetentionRecord;
 use crate::history::block::HeadEntry;
@@ -11,6 +13,7 @@ use crate::history::coverage::metadata_of;
 use crate::history::upgrade::{RetentionUse, SeenHours, coverage};
 use crate::model::{Damaged, Retention, Step, Steps, Value, codec};
 use crate::store::Error;
+use crate::store::sqlite::with_zeroing;
 
 struct Mover<'a> {
     connection: &'a Connection,
@@ -52,6 +55,13 @@ fn move_cells(mover: &mut Mover) -> Result<(), Error> {
     Ok(())
 }
 
+fn move_series(connection: &Connection, hours: &HashMap<u32, SeenHours>) -> Result<(), Error> {
+    let mut select = connection.prepare("SELECT text, id FROM old_series ORDER BY text")?;
+    let series: Vec<(String, u32)> = select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let listing = |id| Listing { id, hours: hours.get(&id).unwrap_or(&SeenHours::NONE).span() };
+    index::apply(connection, series.iter().map(|(text, id)| (text.as_bytes(), Some(listing(*id)))))
+}
+
 /// An entry of format 1's journal is an id and a minute of four bytes each, its steps, and its value.
 fn journal_entry<'a>(bytes: &mut &'a [u8]) -> Result<(u32, u32, Steps, &'a [u8]), Damaged> {
     let (id, minute, steps, value): ([u8; 4], [u8; 4], u8, _) = codec::take(bytes)?;
@@ -87,15 +97,7 @@ pub(super) fn move_buckets(connection: &Connection) -> Result<(), Error> {
     }
     mover.head.flush(connection, 0)?;
 
-    let series: Vec<(String, u32)> = connection
-        .prepare("SELECT text, id FROM series")?
-        .query_map([], |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
-    let mut update = connection.prepare("UPDATE series SET first_hour = ?, last_hour = ? WHERE text = ?")?;
-    for (text, id) in series {
-        let hours = mover.hours.get(&id).unwrap_or(&SeenHours::NONE).span();
-        update.execute((hours.first, hours.last, text))?;
-    }
+    move_series(connection, &mover.hours)?;
 
     let mut select = connection.prepare("SELECT step, length, used FROM retentions")?;
     let uses =
@@ -108,8 +110,7 @@ pub(super) fn move_buckets(connection: &Connection) -> Result<(), Error> {
         connection.execute("INSERT INTO metadata VALUES (?, ?)", value)?;
     }
     drop(select);
-    Ok(connection.execute_batch(
-        "CREATE INDEX series_by_time ON series (last_hour, text, id, first_hour);
-         DROP TABLE cells; DROP TABLE old_journal; DROP TABLE retentions; DROP TABLE origins",
-    )?)
+    with_zeroing(connection, || Ok(connection.execute_batch("DROP TABLE old_series")?))?;
+    Ok(connection
+        .execute_batch("DROP TABLE cells; DROP TABLE old_journal; DROP TABLE retentions; DROP TABLE origins")?)
 }

@@ -4,9 +4,7 @@ INSERT INTO metadata
   SELECT 'retention:' || iif(step = 0, 'minute', iif(step = 1, 'hour', 'day')) || ':' || length, used FROM retentions;
 INSERT INTO metadata SELECT printf('origin:%u', id), note FROM origins;
 
--- The hours of each series' first and last samples.
-ALTER TABLE series RENAME COLUMN until_minute TO last_hour;
-ALTER TABLE series ADD COLUMN first_hour INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE series RENAME TO old_series;
 ALTER TABLE store DROP COLUMN series;
 ALTER TABLE markers RENAME COLUMN expires TO written;
 UPDATE markers SET written = min(written, (SELECT coalesce(max(used), written) FROM retentions));

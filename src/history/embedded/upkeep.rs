@@ -12,7 +12,7 @@ use crate::history::block::BlockId;
 use crate::history::marker::Marker;
 use crate::history::{Cutoff, FencedPeriod, HistoryUpkeep, RetentionRecord};
 use crate::model::{Batch, Kind, Step};
-use crate::store::sqlite::{check_fence, page_use, with_zeroing};
+use crate::store::sqlite::{check_fence, page_use};
 use crate::store::{Error, FencedError};
 
 /// Each page that is given back may have to be moved first.
@@ -104,7 +104,7 @@ impl HistoryUpkeep for EmbeddedHistory {
                     return Ok(Ok(true));
                 }
             }
-            with_zeroing(connection, || index::expire(connection, &mut state.series, cutoff.first_hour())).map(Ok)
+            index::expire(connection, &mut state.series, cutoff.first_hour()).map(Ok)
         })?
     }
 

@@ -27,7 +27,9 @@ use state::State;
 pub(crate) const TABLES: Tables = Tables {
     format_1: include_str!("format_1.sql"),
     upgrade: |connection| Ok(connection.execute_batch(include_str!("upgrade.sql"))?),
-    after_repair: "DELETE FROM session_version; INSERT INTO session_version VALUES (random());",
+    after_repair: |connection| {
+        Ok(connection.execute_batch("DELETE FROM session_version; INSERT INTO session_version VALUES (random())")?)
+    },
     is_intact: |table, row| {
         let changes = || row.get_ref(2).ok()?.as_blob().ok();
         table != "session_log" || changes().is_some_and(|changes| rows::logged(changes).all(|change| change.is_ok()))

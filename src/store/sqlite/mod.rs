@@ -38,7 +38,7 @@ pub(crate) struct Tables {
     /// Turns format 1 into format 2. A new file is made in format 1, and upgraded like any other.
     pub upgrade: fn(&Connection) -> Result<(), Error>,
     /// Makes the tables agree with each other again, after rows were lost.
-    pub after_repair: &'static str,
+    pub after_repair: fn(&Connection) -> Result<(), Error>,
     /// Whether a row of the named table, which SQLite can read, holds what was written.
     pub is_intact: fn(&str, &Row) -> bool,
 }

@@ -77,7 +77,7 @@ fn copy_to_new(path: &Path, schema: &Schema) -> Result<Vec<String>, Error> {
         }
     }
     open::upgrade(&new, schema)?;
-    schema.tables.iter().try_for_each(|tables| new.execute_batch(tables.after_repair))?;
+    schema.tables.iter().try_for_each(|tables| (tables.after_repair)(&new))?;
     for table in &lost {
         metadata::put(&new, &format!("{LOST}{table}"), Some(&clock::now().to_string()))?;
     }

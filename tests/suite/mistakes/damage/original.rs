@@ -16,6 +16,8 @@ pub const RETENTION: &str = "2200d";
 const SERIES: usize = 256;
 /// How many counters share a row.
 const GROUP: usize = 32;
+/// At most. Each series is in two rows, and is lost only with both.
+const SERIES_PER_ROW: usize = 120;
 /// Every series has a sample on each of these days. Those of the last few are still in the head or the journal.
 const DAYS: usize = 40;
 const COMPACTED_DAYS: usize = 34;
@@ -47,13 +49,15 @@ impl Page {
     fn content(&self) -> Loss {
         let rows = match (&*self.kind, &*self.table) {
             ("overflow", _) => 1,
-            ("internal", "blocks" | "head" | "journal") => 0,
+            ("internal", "blocks" | "head" | "journal" | "series") => 0,
             _ => self.rows,
         };
 
         let of = |table, each| if self.table == table { rows * each } else { 0 };
-        let buckets =
-            of("blocks", GROUP * COMPACTED_DAYS) + of("head", GROUP * 3) + of("journal", SERIES) + of("series", DAYS);
+        let buckets = of("blocks", GROUP * COMPACTED_DAYS)
+            + of("head", GROUP * 3)
+            + of("journal", SERIES)
+            + of("series", SERIES_PER_ROW / 2 * DAYS);
         Loss { buckets, counters: of("atomics", 1), sessions: of("sessions", 1) + of("session_log", SESSIONS) }
     }
 }
