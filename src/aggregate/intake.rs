@@ -1,5 +1,5 @@
 //! The path of a line into a shard. On the fast path its key is in the cache, and only its value is
-//! parsed. Any other line is parsed in full first; its values are then added by the same code.
+//! parsed. Any [other line](super::uncached) is parsed in full first; its values are then added by the same code.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use super::clocks::{Arrival, SessionTime};
 use super::line_set::LineSet;
 use super::shard::Shard;
 use super::target::{DROPPED, PackedTarget, SampleOp, SampleTarget, Update};
-use crate::model::{Kind, MAX_AHEAD, Micros, Minute, SECOND, SessionEvent, Steps, minute_of, second_of};
-use crate::parse::{self, GROUP, MetricLine, Parsed, Reason, ScannedLine, Scanner, Type};
+use crate::model::{Kind, MAX_AHEAD, Micros, Minute, SECOND, Steps, minute_of, second_of};
+use crate::parse::{GROUP, Reason, ScannedLine, Scanner, Separators};
 use crate::settings::Limits;
 use crate::telemetry::{Limit, LimitName, own};
 
@@ -20,7 +20,7 @@ const EARLY_FLUSH_DIVISOR: usize = 32;
 
 pub(super) struct IngestMetrics {
     lines: metrics::Counter,
-    events: metrics::Counter,
+    pub events: metrics::Counter,
     dropped: metrics::Counter,
     rejected: Vec<metrics::Counter>,
     line: Limit,
@@ -71,28 +71,30 @@ impl Intake {
 
 /// A locked shard that takes lines. Its counts are added to the `tallyd_*` metrics when it is dropped.
 pub struct Burst<'a> {
-    shard: MutexGuard<'a, Shard>,
-    now: Micros,
+    pub(super) shard: MutexGuard<'a, Shard>,
+    pub(super) now: Micros,
     /// In seconds.
-    uptime: u32,
+    pub(super) uptime: u32,
     arrival: Arrival,
     /// Set by the first session line.
-    session_time: Option<SessionTime>,
+    pub(super) session_time: Option<SessionTime>,
     minute: Minute,
     /// The oldest minute that this burst has found to be retained, which saves asking for each line.
     oldest_retained: Minute,
     has_dated: bool,
     lines: u64,
     dropped: u64,
-    rejected: [u64; Reason::ALL.len()],
+    pub(super) rejected: [u64; Reason::ALL.len()],
 }
 
 impl Burst<'_> {
     /// Takes whole lines. `observe` is called with each one, and why it was rejected if it was.
     pub fn feed<'a>(&mut self, text: &'a [u8], mut observe: impl FnMut(&'a [u8], Result<(), Reason>)) {
-        let (mut scanner, mut targets) = (Scanner::new(text), [None; GROUP]);
+        let (mut scanner, mut targets, mut reordered_text) = (Scanner::new(text), [None; GROUP], Vec::new());
         while let Some(lines) = scanner.next_group() {
-            let by_kind = self.shard.look_up(lines, &mut targets);
+            self.shard.look_up(lines, &mut targets);
+            let reordered = self.shard.look_up_reordered(lines, &mut targets, &mut reordered_text);
+            let by_kind = self.shard.lines_by_kind(&targets[..lines.len()]);
             self.lines += lines.len() as u64;
             if self.has_dated {
                 self.prefetch_dated(lines, &targets);
@@ -107,13 +109,20 @@ impl Burst<'_> {
                     }
                 }
             }
+            let unknown = in_order.filter(|position| targets[*position].is_none());
+            let mapped =
+                self.map_lines(unknown.map(|position| {
+                    reordered.iter().find(|own| own.0 == position).map_or(&lines[position], |own| &own.1)
+                }));
+            let mut next_mapped = mapped.iter();
             for position in in_order {
-                let (scanned, target) = (&lines[position], targets[position]);
-                let is_gauge = by_kind[Kind::Gauge as usize].contains(position);
-                if !(is_gauge && target.is_some_and(|target| self.add_cached(scanned, target))) {
-                    results[position] = self.add_slowly(scanned, target);
-                    self.lines -= u64::from(results[position].is_none());
-                }
+                let (scanned, is_gauge) = (&lines[position], by_kind[Kind::Gauge as usize].contains(position));
+                results[position] = match targets[position] {
+                    Some(target) if is_gauge && self.add_cached(scanned, target) => continue,
+                    Some(target) => self.add_several(scanned, target),
+                    None => next_mapped.next().and_then(|line| self.add_mapped(line)),
+                };
+                self.lines -= u64::from(results[position].is_none());
             }
             for (scanned, result) in lines.iter().zip(results) {
                 result.into_iter().for_each(|result| observe(scanned.line, result));
@@ -157,64 +166,34 @@ impl Burst<'_> {
         Ok(())
     }
 
-    /// Every line that the fast path left. `None` for a blank one.
+    /// For a cached line that the fast path left: it has several values, or a bad one.
     #[inline(never)]
-    fn add_slowly(&mut self, scanned: &ScannedLine, target: Option<PackedTarget>) -> Option<Result<(), Reason>> {
+    fn add_several(&mut self, scanned: &ScannedLine, target: PackedTarget) -> Option<Result<(), Reason>> {
         // After tags in the name, a further colon may be part of the last tag.
-        let may_be_in_tags = || scanned.key().is_some_and(|key| memchr::memchr(b'=', key.0).is_some());
-        if let Some(target) = target.map(|target| self.shard.formats.unpack(target))
-            && !may_be_in_tags()
+        let may_be_in_tags = scanned.key().is_some_and(|key| Separators::new(key.0, *b"==").next().is_some());
+        if !may_be_in_tags
             && let Ok(time) = self.check_time(scanned.seconds())
-            && self.add_samples(&[(target, scanned.value())], time).is_ok()
+            && self.add_samples(&[(self.shard.formats.unpack(target), scanned.value())], time).is_ok()
         {
             return Some(Ok(()));
         }
-        let result = match parse::parse(scanned.line) {
-            Ok(Parsed::Blank) => return None,
-            Ok(Parsed::Event) => {
-                self.shard.shared.metrics.events.increment(1);
-                Ok(())
-            }
-            Ok(Parsed::Metric(line)) => self.add_parsed(&line, scanned),
-            Err(reason) => Err(reason),
-        };
-        Some(result.inspect_err(|reason| self.rejected[*reason as usize] += 1))
-    }
-
-    fn add_parsed(&mut self, line: &MetricLine, scanned: &ScannedLine) -> Result<(), Reason> {
-        let time = self.check_time(line.time)?;
-        let values =
-            line.samples.iter().filter(|sample| sample.kind != Type::Set).flat_map(|sample| sample.values.split(':'));
-        // Checked first, so that a line with a bad value admits no series.
-        if values.into_iter().any(|value| parse::amount(value.as_bytes().trim_ascii()).is_none()) {
-            return Err(Reason::BadValue);
-        }
-        let is_session = line.samples.iter().any(|sample| sample.kind == Type::Set)
-            && line.head.starts_with(&self.shard.shared.settings.sessions.prefix);
-        if is_session {
-            self.add_session_events(line, time);
-        }
-        // The scanner cuts a timestamp off the key only at the line's end. One elsewhere stays in the key,
-        // and the fast path would ignore it.
-        let is_undated = |tail| time.is_none() || memchr::memmem::find(tail, b"|T").is_none();
-        // The scanner takes the first colon and the next bar for the value's edges, which a name or a member may hold.
-        let has_scanned_value = matches!(&line.samples[..], [only] if only.values.len() == scanned.value().len());
-        let as_sent = scanned.key().filter(|key| has_scanned_value && is_undated(key.1));
-        let mut samples = SmallVec::<[_; 2]>::new();
-        for sample in &line.samples {
-            samples
-                .push((self.shard.target(line, sample, as_sent, is_session, self.uptime)?, sample.values.as_bytes()));
-        }
-        self.add_samples(&samples, time)
+        let line = self.map_line(scanned);
+        self.add_mapped(&line)
     }
 
     /// Every value is read before any is added, so that a line is rejected whole.
-    fn add_samples(&mut self, samples: &[(SampleTarget, &[u8])], time: Option<Micros>) -> Result<(), Reason> {
+    pub(super) fn add_samples(
+        &mut self,
+        samples: &[(SampleTarget, &[u8])],
+        time: Option<Micros>,
+    ) -> Result<(), Reason> {
         let mut updates = SmallVec::<[(u32, Update); 16]>::new();
         for (target, values) in samples {
             let (format, mut start) = (target.format.at(time), 0);
             let is_member = format.op == SampleOp::Member;
-            for end in memchr::memchr_iter(b':', if is_member { &[] } else { values }).chain([values.len()]) {
+            for end in
+                Separators::new(if is_member || values.len() < 2 { &[] } else { values }, *b"::").chain([values.len()])
+            {
                 let value = &values[std::mem::replace(&mut start, end + 1)..end];
                 format.read(if is_member { value } else { value.trim_ascii() }, |update| {
                     updates.push((target.cell, update))
@@ -255,7 +234,7 @@ impl Burst<'_> {
         self.arrival = next(self);
     }
 
-    fn check_time(&mut self, seconds: Option<i64>) -> Result<Option<Micros>, Reason> {
+    pub(super) fn check_time(&mut self, seconds: Option<i64>) -> Result<Option<Micros>, Reason> {
         let Some(time) = seconds.map(|seconds| seconds.saturating_mul(SECOND)) else { return Ok(None) };
         let minute = minute_of(time);
         if time > self.now + MAX_AHEAD {
@@ -271,21 +250,6 @@ impl Burst<'_> {
         let retains = !self.shard.shared.retention.read().steps(Steps::ALL, minute, self.now).is_empty();
         self.oldest_retained = if retains { minute } else { self.oldest_retained };
         retains
-    }
-
-    /// A heartbeat counts even if its set is dropped by a rule, or refused by a limit on series.
-    fn add_session_events(&mut self, line: &MetricLine, time: Option<Micros>) {
-        let settings = &self.shard.shared.settings;
-        let Ok(parse::Identity { name, .. }) = parse::identity(line, &settings.limits) else { return };
-        let pool = name.get(settings.sessions.prefix.len()..).unwrap_or_default();
-        let (pool, ends) = pool.strip_suffix(".end").map_or((pool, false), |pool| (pool, true));
-        let clocks = &self.shard.shared.clocks;
-        let time = self.session_time.get_or_insert_with(|| clocks.next_session_time(self.now)).of_event(time);
-        if SessionEvent::is_pool_name(pool) {
-            for sample in line.samples.iter().filter(|sample| sample.kind == Type::Set) {
-                self.shard.add_event(pool, sample.values, time, ends);
-            }
-        }
     }
 }
 

@@ -18,6 +18,9 @@ use crate::prefetch::prefetch;
 const ALIGN: usize = 4;
 const HEADER_BYTES: usize = 8;
 
+/// Its head and its tail.
+pub(super) type Key<'a> = (&'a [u8], &'a [u8]);
+
 #[derive(Debug, Default)]
 pub(super) struct LineCache {
     index: HashIndex,
@@ -63,7 +66,7 @@ impl Header {
 }
 
 /// Into its head, which ends with the first colon, and its tail.
-pub(super) fn split_key(key: &[u8]) -> (&[u8], &[u8]) {
+pub(super) fn split_key(key: &[u8]) -> Key<'_> {
     key.split_at(memchr::memchr(b':', key).map_or(0, |colon| colon + 1))
 }
 
@@ -84,7 +87,7 @@ impl LineCache {
     }
 
     #[inline]
-    fn hash(&self, (head, tail): (&[u8], &[u8])) -> u32 {
+    fn hash(&self, (head, tail): Key) -> u32 {
         if let Some(short) = ShortKey::join(head, tail) {
             return self.hash_short(&short);
         }
@@ -102,13 +105,18 @@ impl LineCache {
     }
 
     #[inline]
-    fn target_if_same(&self, id: u32, (head, tail): (&[u8], &[u8])) -> Option<PackedTarget> {
+    fn target_if_same(&self, id: u32, (head, tail): Key) -> Option<PackedTarget> {
         let (header, rest) = self.entry(id as usize * ALIGN)?;
         (rest.get(..header.key_bytes.into())?.split_at_checked(head.len())? == (head, tail)).then_some(header.target)
     }
 
-    pub fn find(&self, head: &[u8], tail: &[u8]) -> Option<PackedTarget> {
-        let (_, id) = self.index.find(self.hash((head, tail)), |id| self.target_if_same(id, (head, tail)).is_some())?;
+    pub fn find(&self, key: Key) -> Option<PackedTarget> {
+        self.find_hashed(self.hash(key), key)
+    }
+
+    #[inline]
+    fn find_hashed(&self, hash: u32, key: Key) -> Option<PackedTarget> {
+        let (_, id) = self.index.find(hash, |id| self.target_if_same(id, key).is_some())?;
         Some(self.entry(id as usize * ALIGN)?.0.target)
     }
 
@@ -179,17 +187,20 @@ impl LineCache {
         }
     }
 
-    /// Adds a key that is not in the cache, unless it is too long.
-    pub fn insert(&mut self, head: &[u8], tail: &[u8], target: PackedTarget) {
+    /// Adds a key, unless it is in the cache, or too long.
+    pub fn insert(&mut self, key @ (head, tail): Key, target: PackedTarget) {
         let (Ok(key_bytes), Ok(id)) = ((head.len() + tail.len()).try_into(), i32::try_from(self.end / ALIGN)) else {
             return;
         };
-        let header = Header { target, key_bytes };
+        let (header, hash) = (Header { target, key_bytes }, self.hash(key));
+        if self.find_hashed(hash, key).is_some() {
+            return;
+        }
         self.entries.truncate(self.end);
         [&header.to_bytes(), head, tail].into_iter().for_each(|part| self.entries.extend_from_slice(part));
         (self.end, self.len) = (self.end + header.entry_bytes(), self.len + 1);
         self.entries.resize(self.end + size_of::<ShortKey>(), 0);
-        self.index.insert(self.hash((head, tail)), id.unsigned_abs());
+        self.index.insert(hash, id.unsigned_abs());
     }
 
     /// Looks at one more entry, and removes it if it `is_stale`. False once it has seen them all.
@@ -216,8 +227,7 @@ impl LineCache {
         let (old, mut offset) = (std::mem::take(self), 0);
         while let Some((header, rest)) = old.entry(offset).filter(|_| offset < old.end) {
             if header.target.format != Header::REMOVED {
-                let (head, tail) = split_key(&rest[..header.key_bytes.into()]);
-                self.insert(head, tail, header.target);
+                self.insert(split_key(&rest[..header.key_bytes.into()]), header.target);
             }
             offset += header.entry_bytes();
         }
@@ -240,8 +250,8 @@ mod tests {
         }
         let mut cache = LineCache::default();
         for (cell, (head, tail)) in (0..).zip(&keys) {
-            assert!(cache.find(head, tail).is_none());
-            cache.insert(head, tail, PackedTarget { cell, format: 0 });
+            assert!(cache.find((head, tail)).is_none());
+            cache.insert((head, tail), PackedTarget { cell, format: 0 });
         }
         // The second sweep leaves so much garbage that the entries are moved.
         for kept in [|cell| cell % 8 != 0, |cell| cell % 2 != 0] as [fn(u32) -> bool; 2] {
@@ -249,7 +259,7 @@ mod tests {
             let mut missed = 0;
             for (cell, (head, tail)) in (0..).zip(&keys) {
                 let wanted = kept(cell).then_some(cell);
-                assert_eq!(cache.find(head, tail).map(|target| target.cell), wanted);
+                assert_eq!(cache.find((head, tail)).map(|target| target.cell), wanted);
                 let (line, mut targets) = ([head, &b"1"[..], tail].concat(), [None; GROUP]);
                 cache.find_group(Scanner::new(&line).next_group().unwrap(), &mut targets, drop);
                 assert!(targets[0].is_none_or(|target| Some(target.cell) == wanted));

@@ -28,6 +28,7 @@ mod snapshot;
 mod target;
 #[cfg(test)]
 mod tests;
+mod uncached;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};

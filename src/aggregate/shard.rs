@@ -87,17 +87,28 @@ impl Shard {
         first.filter(has_unit).or_else(|| self.by_unit.get(&(series, unit)).copied())
     }
 
-    /// Gives each line its target, if that is known, and prefetches the memory that adding it will touch.
-    /// Returns the lines that may have a target, by [`Kind`].
+    #[inline]
+    pub fn prefetch_cell_of(&self, series: u32) {
+        if let Some(Some(id)) = self.by_series.get(series as usize) {
+            self.cells.prefetch(id.get() - 1);
+        }
+    }
+
+    /// Gives each line its target, if that is known.
     #[inline(never)]
-    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<PackedTarget>; GROUP]) -> [LineSet; 4] {
+    pub fn look_up(&self, lines: &[ScannedLine], targets: &mut [Option<PackedTarget>; GROUP]) {
         self.cache.find_group(lines, targets, |cell| self.cells.prefetch(cell));
+    }
+
+    /// The lines that may have a target, by [`Kind`]. It prefetches the memory that adding them will touch.
+    #[inline(never)]
+    pub fn lines_by_kind(&self, targets: &[Option<PackedTarget>]) -> [LineSet; 4] {
         let mut by_kind = [LineSet::default(); 4];
         if !self.has_boxed_values {
-            by_kind[Kind::Counter as usize] = LineSet::first(lines.len());
+            by_kind[Kind::Counter as usize] = LineSet::first(targets.len());
             return by_kind;
         }
-        for (position, target) in targets[..lines.len()].iter().enumerate() {
+        for (position, target) in targets.iter().enumerate() {
             let kind = target.map(|target| self.formats.unpack(target).format.op.kind());
             Kind::ALL.into_iter().for_each(|own| by_kind[own as usize].insert_if(position, kind == Some(own)));
         }

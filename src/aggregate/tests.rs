@@ -286,3 +286,26 @@ fn reloads_leave_the_account_of_memory_as_it_was() {
     let [first, second, third] = [(); 3].map(after_reload);
     assert_eq!([second, third], [first; 2]);
 }
+
+#[test]
+fn tags_in_a_random_order_reach_their_series_and_stop_filling_the_cache() {
+    let (rig, mut random) = (Rig::new(""), fastrand::Rng::with_seed(3));
+    let mut tags = ["a:1", "b:2", "c:3", "d:4", "e:5", "f:6", "g:7", "h:8"];
+    let mut send = |turns: std::ops::Range<u32>| {
+        for turn in turns {
+            let mut shuffled = || {
+                random.shuffle(&mut tags);
+                tags.join(",")
+            };
+            let lines =
+                (0..30).map(|step| format!("n:1|c|#{}\nlevel:{}|g|#{}\n", shuffled(), 30 * turn + step, shuffled()));
+            rig.send(0, &lines.collect::<String>());
+            let labels = r#"{a="1",b="2",c="3",d="4",e="5",f="6",g="7",h="8"}"#;
+            let sent = 30 * (turn + 1);
+            assert_eq!(rig.page(), [format!("n{labels} {sent}"), format!("level{labels} {}", sent - 1)]);
+        }
+        rig.intakes[0].0.lock().cache.len()
+    };
+    let (crowded, later) = (send(0..100), send(100..400));
+    assert!(crowded > 4096 && later < crowded + 100, "{crowded} keys, and then {later}");
+}

@@ -131,10 +131,26 @@ impl<T, P: Copy + Eq + Hash> Table<T, P> {
     pub fn prefetch_text(&self, id: u32) {
         if let Some(slot) = self.slots.get(id) {
             let Range { start, end } = slot.span.range();
-            [start, end]
-                .into_iter()
-                .for_each(|position| crate::prefetch::prefetch(self.text.as_ptr().wrapping_add(position)));
+            let positions = (start..end).step_by(64).chain([end]);
+            positions.for_each(|position| crate::prefetch::prefetch(self.text.as_ptr().wrapping_add(position)));
         }
+    }
+
+    /// Prefetches where a search for this key starts. Gives its hash.
+    #[inline]
+    pub fn prefetch_index(&self, prefix: P, text: &str) -> u32 {
+        let hash = self.hash(prefix, text);
+        self.index.prefetch_far(hash);
+        hash
+    }
+
+    /// Prefetches all that finding these keys will read, a step at a time. Gives the likely id of each.
+    pub fn prefetch_keys<'a>(&self, keys: impl Iterator<Item = (P, &'a str)>) -> Vec<Option<u32>> {
+        let hashes: Vec<u32> = keys.map(|(prefix, text)| self.prefetch_index(prefix, text)).collect();
+        let guess = |hash| self.index.find(hash, |_| true).map(|found| found.1).inspect(|id| self.prefetch(*id));
+        let ids: Vec<_> = hashes.into_iter().map(guess).collect();
+        ids.iter().flatten().for_each(|id| self.prefetch_text(*id));
+        ids
     }
 
     #[inline]

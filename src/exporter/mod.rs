@@ -124,11 +124,13 @@ impl Exporter {
     /// Finds or makes the metric that a series is added to. `None` if the series loses a clash.
     fn acquire(&mut self, series: Series<&str>, config: &Arc<MetricConfig>, generation: u16) -> Option<MetricId> {
         let (name, metric_type) = (sanitise(series.name()), MetricType::of(series.kind(), config));
-        let is_reserved = !series.has_tags() && clash::PROMETHEUS_OWN_NAMES.contains(&name.as_str());
+        let has_tags = series.has_tags();
+        let is_reserved = !has_tags && clash::PROMETHEUS_OWN_NAMES.contains(&name.as_str());
         let family =
             if is_reserved { Err(Clash::Reserved) } else { self.family(&name, metric_type, config, generation) };
         let family = family.inspect_err(|clash| self.clashes.report(*clash, series)).ok()?;
-        let (labels, clashed) = text::labels(series.tags(), metric_type.reserved_labels());
+        let (labels, clashed) =
+            if has_tags { text::labels(series.tags(), metric_type.reserved_labels()) } else { Default::default() };
         if clashed {
             self.clashes.report(Clash::Label, series);
         }
@@ -197,6 +199,13 @@ impl Exporter {
         metric.series_count -= 1;
         if metric.series_count == 0 {
             self.heap_bytes -= self.families.remove(metric_id).map_or(0, |metric| metric.total.heap_bytes());
+        }
+    }
+
+    /// Prefetches where these series will be registered. One with tags has most likely a family already.
+    pub fn prefetch_names<'a>(&self, series: impl Iterator<Item = Series<&'a str>>) {
+        for series in series.filter(|series| !series.has_tags()) {
+            self.families.by_name.prefetch_index((), &sanitise(series.name()));
         }
     }
 

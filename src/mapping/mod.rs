@@ -12,6 +12,7 @@ mod stored;
 mod template;
 mod yaml;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub use metric_config::{MetricConfig, Observer};
 pub use node::Diagnostic;
 pub use sanitise::{is_sanitised, sanitise};
 
-use crate::model::{Kind, Series, Tags};
+use crate::model::{Kind, Series};
 use crate::parse::{Identity, Reason};
 use crate::settings::{Settings, TagRule};
 use rule::Rules;
@@ -101,9 +102,7 @@ impl Mapping {
         let is_label = |key: &str| rule.is_some_and(|rule| rule.labels.iter().any(|label| label.0 == key));
         let saved =
             Identity { name: series.name().into(), tags: series.tags().filter(|tag| !is_label(tag.0)).collect() };
-        if self.edit_tags(&saved).as_slice() != saved.tags.as_slice()
-            || self.new_name(&saved.name).is_some_and(|name| name != saved.name)
-        {
+        if *self.edit_tags(&saved) != *saved.tags || self.new_name(&saved.name).is_some_and(|name| name != saved.name) {
             return None;
         }
         let Some(rule) = rule else { return self.resolve(&saved, series.kind()).ok() };
@@ -121,16 +120,17 @@ impl Mapping {
     }
 
     /// A renamed tag goes last, so that it wins over one that was sent under its new key.
-    fn edit_tags<'a>(&'a self, sent: &'a Identity) -> Tags<'a> {
-        let mut tags = Tags::from_slice(&sent.tags);
+    fn edit_tags<'a>(&'a self, sent: &'a Identity) -> Cow<'a, [(&'a str, &'a str)]> {
+        let mut edited = Cow::from(&sent.tags[..]);
         for rule in self.tag_rules.iter().filter(|rule| rule.names.matches(&sent.name)) {
+            let tags = edited.to_mut();
             tags.retain(|tag| !rule.drop.iter().any(|keys| keys.matches(tag.0)));
             tags.sort_by_key(|tag| rule.rename.contains_key(tag.0));
-            for tag in &mut tags {
+            for tag in tags {
                 tag.0 = rule.rename.get(tag.0).map_or(tag.0, String::as_str);
             }
         }
-        tags
+        edited
     }
 }
 

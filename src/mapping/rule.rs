@@ -74,7 +74,7 @@ impl Rules {
 impl Rule {
     /// `None` if the rule drops it. If a tag has a label's key once sanitised, the label wins,
     /// unless the rule has `honor_labels`.
-    pub fn apply(&self, captures: &[&str], kind: Kind, tags: &Tags) -> Result<Option<Series>, Reason> {
+    pub fn apply(&self, captures: &[&str], kind: Kind, tags: &[(&str, &str)]) -> Result<Option<Series>, Reason> {
         let Some(name) = &self.name else { return Ok(None) };
         let name = sanitise(&name.expand(captures));
         if name.is_empty() {

@@ -3,6 +3,7 @@
 //! The string is `name 01 type (01 key 02 value)*`. Names and tags hold no control characters, so
 //! nothing needs escaping, and byte order is order by name, then type, then tags.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -41,16 +42,28 @@ impl Kind {
     }
 }
 
-pub type Tags<'a> = smallvec::SmallVec<[(&'a str, &'a str); 16]>;
+pub type Tags<'a> = smallvec::SmallVec<[(&'a str, &'a str); 8]>;
+
+/// Keys differ early, so a loop beats a call to `memcmp`.
+#[inline]
+fn compare_keys(one: &str, other: &str) -> Ordering {
+    one.bytes()
+        .zip(other.bytes())
+        .find(|pair| pair.0 != pair.1)
+        .map_or(one.len().cmp(&other.len()), |pair| pair.0.cmp(&pair.1))
+}
+
+#[inline]
+fn are_sorted<K: AsRef<str>, V>(tags: &[(K, V)]) -> bool {
+    tags.is_sorted_by(|one, next| compare_keys(one.0.as_ref(), next.0.as_ref()).is_lt())
+}
 
 /// By key. Of tags with the same key, the last is kept.
 pub fn sort_tags(tags: &mut Tags) {
-    // Keys differ early, so a loop beats a call to `memcmp`.
-    let order = |one: &(&str, &str), other: &(&str, &str)| one.0.bytes().cmp(other.0.bytes());
-    if !tags.is_sorted_by(|one, next| order(one, next).is_lt()) {
+    if !are_sorted(tags) {
         tags.reverse();
-        tags.sort_by(order);
-        tags.dedup_by(|next, one| order(one, next).is_eq());
+        tags.sort_by(|one, other| compare_keys(one.0, other.0));
+        tags.dedup_by(|next, one| compare_keys(one.0, next.0).is_eq());
     }
 }
 
@@ -60,13 +73,17 @@ pub struct Series<S = Box<str>>(S);
 impl Series {
     /// Of tags with the same key, the last wins.
     pub fn new<K: AsRef<str>, V: AsRef<str>>(name: &str, kind: Kind, tags: &[(K, V)]) -> Series {
-        let mut sorted: Tags = tags.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
-        sort_tags(&mut sorted);
-        let length = sorted.iter().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>();
+        let pairs = tags.iter().map(|(key, value)| (key.as_ref(), value.as_ref()));
+        if !are_sorted(tags) {
+            let mut sorted: Tags = pairs.collect();
+            sort_tags(&mut sorted);
+            return Series::new(name, kind, &sorted);
+        }
+        let length = pairs.clone().map(|(key, value)| key.len() + value.len() + 2).sum::<usize>();
         let mut text = String::with_capacity(name.len() + 2 + length);
         text.push_str(name);
         text.extend([PART, kind.letter().into()]);
-        for (key, value) in sorted {
+        for (key, value) in pairs {
             text.push(PART);
             text.push_str(key);
             text.push(VALUE);

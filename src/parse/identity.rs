@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::separators::for_each_tag;
 use super::{MetricLine, Reason};
 use crate::model::{Tags, sort_tags};
 use crate::settings::Limits;
@@ -13,16 +14,22 @@ pub struct Identity<'a> {
     pub tags: Tags<'a>,
 }
 
+#[inline]
 pub fn identity<'a>(line: &MetricLine<'a>, limits: &Limits) -> Result<Identity<'a>, Reason> {
     if line.tags.iter().chain([&line.head]).chain(&line.host).any(|text| has_control(text)) {
         return Err(Reason::ControlCharacter);
     }
-    let mut tags: Tags = line.host.map(|host| ("host", host)).into_iter().collect();
+    let mut tags = Tags::new();
+    tags.extend(line.host.map(|host| ("host", host)));
     let name = if line.is_service_check { line.head.into() } else { split_head(line.head, &mut tags) };
     for field in &line.tags {
-        let each = split_tags(field, b',', b':').map(|(key, value)| (key.strip_prefix('#').unwrap_or(key), value));
-        // Datadog's clients add these for its agent, which removes them. One of them is a pod's id.
-        tags.extend(each.filter(|(key, _)| !key.is_empty() && !key.starts_with("dd.internal.")));
+        split_tags(field, *b",:", |key, value| {
+            let key = key.strip_prefix('#').unwrap_or(key);
+            // Datadog's clients add these for its agent, which removes them. One of them is a pod's id.
+            if !key.is_empty() && !key.starts_with("dd.internal.") {
+                tags.push((key, value));
+            }
+        });
     }
     sort_tags(&mut tags);
     if name.is_empty() {
@@ -48,7 +55,7 @@ struct TaggedName<'a> {
 
 /// A separator starts tags only where a `=` follows it: `queue[3]` and `C#` are plain names.
 fn find_tags(head: &str) -> Option<TaggedName<'_>> {
-    for (index, opener) in head[..head.rfind('=')?].match_indices([',', '#', ';', '[']) {
+    for (index, opener) in head[..memchr::memrchr(b'=', head.as_bytes())?].match_indices([',', '#', ';', '[']) {
         let (before, rest, opener) = (&head[..index], &head[index + 1..], opener.as_bytes()[0]);
         if opener != b'[' {
             // SignalFx's tags without their opening bracket stay in the name, as do those without the closing one.
@@ -70,18 +77,17 @@ pub(super) fn ends_in_tags(head: &str) -> bool {
 
 fn split_head<'a>(head: &'a str, tags: &mut Tags<'a>) -> Cow<'a, str> {
     let Some(found) = find_tags(head) else { return head.into() };
-    tags.extend(split_tags(found.tags, if found.opener == b';' { b';' } else { b',' }, b'='));
+    split_tags(found.tags, if found.opener == b';' { *b";=" } else { *b",=" }, |key, value| tags.push((key, value)));
     if found.after.is_empty() { found.before.into() } else { [found.before, found.after].concat().into() }
 }
 
-fn split_tags(text: &str, tag_separator: u8, value_separator: u8) -> impl Iterator<Item = (&str, &str)> {
-    let mut start = 0;
-    memchr::memchr_iter(tag_separator, text.as_bytes()).chain([text.len()]).filter_map(move |end| {
-        let tag = &text[std::mem::replace(&mut start, end + 1)..end];
-        let (key, value) =
-            memchr::memchr(value_separator, tag.as_bytes()).map_or((tag, "true"), |at| (&tag[..at], &tag[at + 1..]));
-        (!key.is_empty() && !value.is_empty()).then_some((key, value))
-    })
+fn split_tags<'a>(text: &'a str, separators: [u8; 2], mut take: impl FnMut(&'a str, &'a str)) {
+    for_each_tag(text.as_bytes(), separators, |tag, key_end| {
+        let (key, value) = (&text[tag.start..key_end], text.get(key_end + 1..tag.end).unwrap_or("true"));
+        if !key.is_empty() && !value.is_empty() {
+            take(key, value);
+        }
+    });
 }
 
 /// Checks for printable ASCII first. That loop has no early exit, so the compiler vectorises it.

@@ -9,8 +9,10 @@ mod mask;
 mod number;
 mod reason;
 mod scan;
+mod separators;
 mod short_key;
 mod split;
+mod tag_order;
 
 pub use identity::{Identity, identity};
 pub use line::{MetricLine, PADDING, Parsed, Sample, Type, parse};
@@ -18,4 +20,6 @@ pub use mask::mask;
 pub use number::{ParsedNumber, amount};
 pub use reason::Reason;
 pub use scan::{GROUP, ScannedLine, Scanner};
+pub use separators::Separators;
 pub use short_key::ShortKey;
+pub use tag_order::push_with_ordered_tags;

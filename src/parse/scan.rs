@@ -12,7 +12,7 @@ use super::ShortKey;
 
 /// Lines that are scanned, and then looked up, together.
 pub const GROUP: usize = 64;
-const WINDOW: usize = 64;
+pub(super) const WINDOW: usize = 64;
 
 /// A line, untrimmed and without its newline.
 #[derive(Clone, Copy, Debug)]
@@ -109,7 +109,7 @@ fn scan<'a, S: Simd>(simd: S, text: &'a [u8], lines: &mut [ScannedLine<'a>; GROU
 
 /// The first 64 bytes of `text`, padded with newlines.
 #[inline(always)]
-fn window<S: Simd>(simd: S, text: &[u8]) -> u8x64<S> {
+pub(super) fn window<S: Simd>(simd: S, text: &[u8]) -> u8x64<S> {
     match text.first_chunk() {
         Some(window) => u8x64::load_array_ref(simd, window),
         None => u8x64::load_array(simd, padded(text)),

@@ -50,7 +50,7 @@ pub(super) fn member_with_bars(text: &str) -> Option<usize> {
 
 /// Splits the text after `|#` where its tags end: at the first bar that starts a field.
 pub(super) fn tags(text: &str) -> (&str, &str) {
-    let is_end = |bar: &usize| is_field(&text[bar + 1..]);
+    let is_end = |bar: &usize| is_field(&text.as_bytes()[bar + 1..]);
     let (tags, rest) = text.split_at(memchr::memchr_iter(b'|', text.as_bytes()).find(is_end).unwrap_or(text.len()));
     // Bars at the end are empty fields, unless the tags hold others, as in `inbound|80||`.
     let trimmed = tags.trim_end_matches('|');
@@ -58,9 +58,9 @@ pub(super) fn tags(text: &str) -> (&str, &str) {
 }
 
 /// Whether `text` starts with something that is shaped like a field.
-fn is_field(text: &str) -> bool {
-    let word = text.bytes().take_while(u8::is_ascii_alphabetic).count();
-    match text.as_bytes() {
+pub(super) fn is_field(text: &[u8]) -> bool {
+    let word = text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    match text {
         [b'@' | b'#', ..] => true,
         bytes if (1..=FIELD_WORD_BYTES).contains(&word) && bytes.get(word) == Some(&b':') => true,
         // A timestamp with a fraction is a field too. As a tag it would make a series of each line.
