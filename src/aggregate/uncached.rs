@@ -5,22 +5,29 @@ use smallvec::SmallVec;
 
 use super::intake::Burst;
 use super::resolve::Route;
+use super::target::{SampleFormat, SampleTarget};
 use crate::model::{Micros, SessionEvent};
-use crate::parse::{self, MetricLine, Parsed, Reason, ScannedLine, Type};
+use crate::parse::{self, MetricLine, Parsed, Reason, Sample, ScannedLine, Type};
 
 /// A line that has been parsed and mapped.
 pub(super) enum MappedLine<'a> {
     Blank,
     Event,
     Rejected(Reason),
-    /// Each sample's route and values, and their timestamp.
-    Samples(SmallVec<[(Route<'a>, &'a [u8]); 1]>, Option<Micros>),
+    Metric(RoutedSamples<'a>),
+}
+
+pub(super) struct RoutedSamples<'a> {
+    /// One for each type, however many samples have it.
+    routes: SmallVec<[(Type, Route<'a>); 1]>,
+    samples: SmallVec<[Sample<'a>; 1]>,
+    time: Option<Micros>,
 }
 
 impl<'a> MappedLine<'a> {
     fn routes(&self) -> impl Iterator<Item = &Route<'a>> {
-        let samples = if let MappedLine::Samples(samples, _) = self { &samples[..] } else { &[] };
-        samples.iter().map(|sample| &sample.0)
+        let routes = if let MappedLine::Metric(line) = self { &line.routes[..] } else { &[] };
+        routes.iter().map(|(_, route)| route)
     }
 }
 
@@ -69,11 +76,13 @@ impl Burst<'_> {
         // The scanner takes the first colon and the next bar for the value's edges, which a name or a member may hold.
         let has_scanned_value = matches!(&line.samples[..], [only] if only.values.len() == scanned.value().len());
         let as_sent = scanned.key().filter(|key| has_scanned_value && is_undated(key.1));
-        let mut samples = SmallVec::new();
+        let mut routes = SmallVec::<[(Type, Route); 1]>::new();
         for sample in &line.samples {
-            samples.push((self.shard.route(line, sample, as_sent, is_session)?, sample.values.as_bytes()));
+            if routes.iter().all(|route| route.0 != sample.kind) {
+                routes.push((sample.kind, self.shard.route(line, sample, as_sent, is_session)?));
+            }
         }
-        Ok(MappedLine::Samples(samples, time))
+        Ok(MappedLine::Metric(RoutedSamples { routes, samples: line.samples.iter().copied().collect(), time }))
     }
 
     /// `None` for a blank line.
@@ -86,17 +95,23 @@ impl Burst<'_> {
                 Ok(())
             }
             MappedLine::Rejected(reason) => Err(*reason),
-            MappedLine::Samples(samples, time) => self.add_routed(samples, *time),
+            MappedLine::Metric(line) => self.add_routed(line),
         };
         Some(result.inspect_err(|reason| self.rejected[*reason as usize] += 1))
     }
 
-    fn add_routed(&mut self, samples: &[(Route, &[u8])], time: Option<Micros>) -> Result<(), Reason> {
+    fn add_routed(&mut self, RoutedSamples { routes, samples, time }: &RoutedSamples) -> Result<(), Reason> {
         let mut targets = SmallVec::<[_; 2]>::new();
-        for (route, values) in samples {
-            targets.push((self.shard.admit(route, self.uptime)?, *values));
+        for (kind, route) in routes {
+            let SampleTarget { cell, format } = self.shard.admit(route, self.uptime)?;
+            for Sample { values, weight, .. } in samples.iter().filter(|sample| sample.kind == *kind) {
+                targets.push((
+                    SampleTarget { cell, format: SampleFormat { weight: *weight, ..format } },
+                    values.as_bytes(),
+                ));
+            }
         }
-        self.add_samples(&targets, time)
+        self.add_samples(&targets, *time)
     }
 
     /// A heartbeat counts even if its set is dropped by a rule, or refused by a limit on series.
@@ -112,5 +127,24 @@ impl Burst<'_> {
                 self.shard.add_event(pool, sample.values, time, ends);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use crate::aggregate::Aggregator;
+    use crate::parse::Scanner;
+
+    #[test]
+    fn a_line_is_mapped_once_for_each_type_and_each_sample_keeps_its_rate() {
+        let (aggregator, now) = (Aggregator::new(Arc::default(), Default::default()), 1_800_000_000_000_000);
+        let (intake, line) = (aggregator.intake(), format!("a{}|#k:v", ":1|c:5|ms:1|c|@0.5".repeat(1000)));
+        let mapped = intake.burst(now).map_line(&Scanner::new(line.as_bytes()).next_group().unwrap()[0]);
+        assert_eq!(mapped.routes().count(), 2);
+        assert_eq!(intake.burst(now).add_mapped(&mapped), Some(Ok(())));
+        let page = aggregator.next_chunk(&mut aggregator.begin_scrape(now)).unwrap();
+        assert!(page.contains("a{k=\"v\"} 3000\n"), "{page}");
     }
 }
