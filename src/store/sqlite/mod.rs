@@ -52,10 +52,9 @@ pub(crate) struct Schema {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Error {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Error::Damaged(format!("SQLite: {error}")),
-            _ => Error::Unavailable(format!("SQLite: {error}")),
-        }
+        let is_damaged = matches!(error, rusqlite::Error::Utf8Error(..))
+            || matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase));
+        (if is_damaged { Error::Damaged } else { Error::Unavailable })(format!("SQLite: {error}"))
     }
 }
 

@@ -124,7 +124,9 @@ impl Salvage {
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             let values = (0..width).map(|column| row.get_ref(column).unwrap_or(ValueRef::Null));
-            copy.is_whole &= (copy.is_intact)(row)
+            let is_bad_text = |value| matches!(value, ValueRef::Text(text) if str::from_utf8(text).is_err());
+            copy.is_whole &= !values.clone().any(is_bad_text)
+                && (copy.is_intact)(row)
                 && match copy.insert.execute(params_from_iter(values)) {
                     Err(error) if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) => false,
                     result => result.map(|_| true)?,

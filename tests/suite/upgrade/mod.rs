@@ -87,3 +87,21 @@ macro_rules! on_fixtures {
 }
 
 on_fixtures!([answers_as_released_and_takes_more, survives_kills_during_the_upgrade]);
+
+#[test]
+fn a_damaged_name_costs_only_its_series() {
+    let (fixture, names) = (Fixture::open("embedded"), "/v1/series?name=app*");
+    let database = rusqlite::Connection::open(fixture.setup.data_dir().join("history.db")).unwrap();
+    let damage = "UPDATE series SET text = text || CAST(x'b0' AS TEXT) WHERE text LIKE 'app.orders%'";
+    assert_eq!(database.execute(damage, []), Ok(1));
+    drop(database);
+    fixture::date_files(&fixture.setup.data_dir());
+
+    let released = fixture.released_answers().into_iter().find(|answer| answer["request"] == format!("GET {names}"));
+    let mut wanted = released.unwrap()["body"]["series"].as_array().unwrap().clone();
+    wanted.retain(|series| series["name"] != "app.orders");
+    let daemon = fixture.setup.start();
+    let listed = daemon.get(names).json();
+    assert_same_answers(listed["series"].as_array().unwrap(), &wanted);
+    daemon.await_problem("store_damaged");
+}
