@@ -21,6 +21,8 @@ use crate::store::sqlite::rewrite_table;
 
 /// Batches and reads wait for a step.
 const STEP_TIME: Duration = Duration::from_millis(50);
+const GROUPS_AT_A_TIME: usize = 12;
+const SERIES_AT_A_TIME: usize = 512;
 /// Writing the index anew takes at most one part in this many of the time.
 const SCRUB_PAUSE_FACTOR: u32 = 50;
 const MAX_SCRUB_PAUSE: Duration = Duration::from_secs(1800);
@@ -141,13 +143,15 @@ impl<'a> Editor<'a> {
         if self.state.head.is_full() { self.state.head.flush(self.connection, self.now.wall) } else { Ok(()) }
     }
 
-    /// Neighbours in one group are edited together, which writes its rows once.
+    /// The series of a group are edited together, which writes its rows once. Series that were new in different
+    /// batches alternate in the index, so several groups are gathered at a time.
     fn run(mut self, series: &'a [(IndexEntry, Action)]) -> Result<usize, Error> {
-        let (deadline, mut count, connection) = (Instant::now() + STEP_TIME, 0, self.connection);
-        let group_of = |entry: &IndexEntry| entry.id.map(|id| Group::of(entry.series.kind(), id).0);
-        for neighbours in series.chunk_by(|one, next| group_of(&one.0) == group_of(&next.0)) {
-            let mut groups = BTreeMap::<Group, GroupEdit>::new();
-            for (IndexEntry { series, .. }, action) in neighbours {
+        let (deadline, mut left, connection) = (Instant::now() + STEP_TIME, series.iter(), self.connection);
+        loop {
+            let (mut groups, mut window) = (BTreeMap::<Group, GroupEdit>::new(), left.by_ref().take(SERIES_AT_A_TIME));
+            while groups.len() < GROUPS_AT_A_TIME
+                && let Some((IndexEntry { series, .. }, action)) = window.next()
+            {
                 if let Some((Listing { id, hours }, edit)) = self.edit_index(series, action)? {
                     let all = groups.entry(Group::of(series.kind(), id).0).or_insert((BTreeMap::new(), hours));
                     all.0.insert(id, edit);
@@ -155,8 +159,7 @@ impl<'a> Editor<'a> {
                 }
             }
             groups.into_iter().try_for_each(|(group, edits)| self.edit_group(group, edits))?;
-            count += neighbours.len();
-            if Instant::now() >= deadline {
+            if left.len() == 0 || Instant::now() >= deadline {
                 break;
             }
         }
@@ -165,7 +168,7 @@ impl<'a> Editor<'a> {
         if self.needs_flush {
             self.state.head.flush(connection, self.now.wall)?;
         }
-        Ok(count)
+        Ok(series.len() - left.len())
     }
 }
 
