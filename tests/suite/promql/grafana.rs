@@ -4,7 +4,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{post, results};
-use crate::harness::{Daemon, Setup};
+use crate::harness::{Daemon, Setup, await_eq};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -33,6 +33,8 @@ fn every_recipe_and_every_panel_has_data() {
     let tcp = format!("127.0.0.1:{}", setup.port);
     let daemon = setup.set("tcp", &tcp).start();
     assert!(daemon.setup.command().args(["demo", "--once", "--tcp", &tcp]).output().unwrap().status.success());
+    // The command exits while its last lines, the sessions, may still wait in the socket.
+    await_eq(|| daemon.get("/v1/sessions/demo").json()["active"].as_u64() > Some(10), true);
     daemon.settle();
 
     let docs = std::fs::read_to_string(format!("{ROOT}/docs/grafana.md")).unwrap();
