@@ -170,7 +170,7 @@ impl Burst<'_> {
     #[inline(never)]
     fn add_several(&mut self, scanned: &ScannedLine, target: PackedTarget) -> Option<Result<(), Reason>> {
         // After tags in the name, a further colon may be part of the last tag.
-        let may_be_in_tags = scanned.key().is_some_and(|key| Separators::new(key.0, *b"==").next().is_some());
+        let may_be_in_tags = scanned.key().is_some_and(|key| memchr::memchr(b'=', key.0).is_some());
         if !may_be_in_tags
             && let Ok(time) = self.check_time(scanned.seconds())
             && self.add_samples(&[(self.shard.formats.unpack(target), scanned.value())], time).is_ok()

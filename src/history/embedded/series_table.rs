@@ -189,9 +189,9 @@ fn merge<'a>(
         };
         let (key, last_text, bytes) = row.unwrap_or((None, None, Ok(Vec::new())));
         let is_in_row = |change: &&Change| last_text.as_ref().is_none_or(|last| *change.0 <= **last);
-        let (bytes, mut own) = (bytes?, changes);
-        (own, changes) = own.split_at(1 + own[1..].iter().take_while(is_in_row).count());
-        writer.key = key;
+        let (mut own, later) = changes.split_at(1 + changes[1..].iter().take_while(is_in_row).count());
+        (changes, writer.key) = (later, key);
+        let bytes = bytes?;
         let mut old = RowReader::new(&bytes);
         let mut listing = old.next()?;
         loop {
